@@ -1,0 +1,128 @@
+"""Labelled images in memory, and seeded subsets of them."""
+
+import hashlib
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Split(NamedTuple):
+    """Images and their labels.
+
+    Attributes:
+        images: Shape (N, H, W, C), C-contiguous. uint8, or float32 in [0, 1] for floats that
+            8 bits cannot hold.
+        labels: Shape (N,), int32 indices into the data set's classes.
+    """
+
+    images: np.ndarray
+    labels: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A training split, a test split and the names of their classes."""
+
+    name: str
+    train: Split
+    test: Split
+    classes: tuple[str, ...]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the training split and the number of classes, for cache keys."""
+        digest = hashlib.sha256(str(len(self.classes)).encode())
+        for array in self.train:
+            digest.update(f"{array.dtype}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:32]
+
+    def select(self, classes: Sequence[int | str]) -> "Dataset":
+        """Keep some classes, relabelled 0, 1, ... in the order given.
+
+        Args:
+            classes: Class names, or labels (positions in `classes`). Where every class is named
+                by a number, a number means that name: 7 is the class "7" wherever it stands.
+        """
+        kept = [self._label(entry) for entry in classes]
+        if len(kept) < 2 or len(set(kept)) < len(kept):
+            raise ValueError(f"Select two or more classes, each once; got {list(classes)}.")
+        new_label = np.full(len(self.classes), -1, np.int32)
+        new_label[kept] = np.arange(len(kept))
+
+        def relabel(split: Split, role: str) -> Split:
+            labels = new_label[split.labels]
+            if (labels < 0).all():
+                raise ValueError(f"{self.name} has no {role} image of classes {list(classes)}.")
+            return _take(Split(split.images, labels), labels >= 0)
+
+        names = tuple(self.classes[label] for label in kept)
+        return Dataset(
+            self.name, relabel(self.train, "training"), relabel(self.test, "test"), names
+        )
+
+    def hold_out(self, count: int) -> "Dataset":
+        """Make `count` seeded training images the test split, to choose settings on."""
+        available = len(self.train.labels)
+        if not 0 < operator.index(count) < available:
+            raise ValueError(
+                f"Hold out 1 to {available - 1} of the training images of {self.name}; got {count}."
+            )
+        train, test = partition(self.train, count)
+        return replace(self, train=train, test=test)
+
+    def limit(self, train: int | None = None, test: int | None = None) -> "Dataset":
+        """Keep at most so many seeded images of each split, for quick runs. None keeps all."""
+        return replace(self, train=_at_most(self.train, train), test=_at_most(self.test, test))
+
+    def _label(self, entry: int | str) -> int:
+        numbered = all(name.removeprefix("-").isdecimal() for name in self.classes)
+        if isinstance(entry, str):
+            known: Sequence[int | str] = self.classes
+        else:
+            entry = operator.index(entry)
+            known = [int(name) for name in self.classes] if numbered else range(len(self.classes))
+        if entry not in known:
+            shown = ", ".join(self.classes[:20]) + (", ..." if len(self.classes) > 20 else "")
+            raise ValueError(
+                f"{self.name} has no class {entry!r}. Its {len(self.classes)} classes are {shown}."
+            )
+        return known.index(entry)
+
+
+def partition(split: Split, count: int) -> tuple[Split, Split]:
+    """Return the rest of a split, and `count` seeded images in the classes' proportions.
+
+    Both are shuffled, so that their first images are a fair sample even if the file was sorted
+    by class. A class is only left out of the rest if the rest has fewer images than classes.
+    """
+    order = _stratified_order(split.labels)
+    return _take(split, order[: len(order) - count]), _take(split, order[len(order) - count :])
+
+
+def _at_most(split: Split, count: int | None) -> Split:
+    if count is not None and operator.index(count) < 1:
+        raise ValueError(f"A limit on the number of images must be at least 1; got {count}.")
+    if count is None or count >= len(split.labels):
+        return split
+    return _take(split, _stratified_order(split.labels)[:count])
+
+
+def _stratified_order(labels: np.ndarray) -> np.ndarray:
+    """A seeded order that starts with one image per class, then keeps the classes' proportions."""
+    # NumPy guarantees RandomState's stream, so a split is the same in every version.
+    shuffled = np.random.RandomState(0).permutation(len(labels))
+    grouped = np.argsort(labels[shuffled], kind="stable")
+    sizes = np.bincount(labels)
+    rank = np.arange(len(labels)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    progress = np.empty(len(labels))
+    progress[grouped] = np.where(rank == 0, 0, (rank + 0.5) / np.repeat(sizes, sizes))
+    return shuffled[np.argsort(progress, kind="stable")]
+
+
+def _take(split: Split, rows: np.ndarray) -> Split:
+    return Split(split.images[rows], split.labels[rows])
