@@ -1,0 +1,2 @@
+# CIFAR-10.
+name: cifar10

@@ -1,0 +1,2 @@
+# CIFAR-100.
+name: cifar100

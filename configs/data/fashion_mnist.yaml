@@ -1,0 +1,2 @@
+# Fashion-MNIST.
+name: fashion_mnist

@@ -1,0 +1,3 @@
+# Your own arrays: data=npz data.path=FILE.npz
+name: npz
+path: ???

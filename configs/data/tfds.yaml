@@ -1,0 +1,3 @@
+# A set prepared with TFDS: data=tfds data.path=NAME
+name: tfds
+path: ???

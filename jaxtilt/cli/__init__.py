@@ -1,0 +1,15 @@
+"""The `jaxtilt` command. Nothing heavy is imported until there is a job to run."""
+
+import sys
+
+from jaxtilt.cli.catalogue import usage
+
+
+def main() -> None:
+    """Runs the experiment, or the sweep, that `sys.argv` describes."""
+    if {"-h", "--help"} & set(sys.argv[1:]):
+        print(usage())
+        return
+    from jaxtilt.cli.launch import launch
+
+    launch(sys.argv[1:])

@@ -1,0 +1,39 @@
+"""Short messages, in place of tracebacks, for faults that the user can put right."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+
+import yaml
+from hydra.errors import HydraException
+from omegaconf.errors import OmegaConfBaseException
+
+_EXPECTED = (
+    ValueError,
+    TypeError,
+    OSError,
+    ImportError,
+    FloatingPointError,
+    HydraException,
+    OmegaConfBaseException,
+    yaml.YAMLError,
+)
+
+
+@contextlib.contextmanager
+def short_errors() -> Iterator[None]:
+    """Exits with the cause and a non-zero status. JAXTILT_TRACEBACK=1 keeps the traceback."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("jaxtilt: interrupted.", file=sys.stderr)
+        sys.exit(130)
+    except _EXPECTED as error:
+        if os.environ.get("JAXTILT_TRACEBACK") == "1":
+            raise
+        message = str(error).split("Config search path:")[0].strip()
+        if isinstance(error, HydraException) and error.__cause__ is not None:
+            message += f"\n{error.__cause__}"
+        print(f"jaxtilt: error: {message}", file=sys.stderr)
+        sys.exit(1)

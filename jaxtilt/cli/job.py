@@ -1,0 +1,81 @@
+"""One job: check the settings, run the experiment, write its results."""
+
+import dataclasses
+import importlib
+import importlib.metadata
+import os
+import platform
+import time
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import jax
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from jaxtilt import store
+from jaxtilt.cli.schema import build
+from jaxtilt.experiments.settings import Settings
+from jaxtilt.report import folder, terminal
+
+
+def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:
+    """The experiment's module and its checked `Config`. Reads no data and trains nothing."""
+    name = composed.get("experiment")
+    if not isinstance(name, str):
+        raise ValueError(
+            "An experiment file must start with the line `# @package _global_`, with no byte-order "
+            "mark before it, and set `experiment: NAME` or build on an experiment that does."
+        )
+    module = importlib.import_module(name if "." in name else f"jaxtilt.experiments.{name}")
+    values = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    return module, build(module.Config, values)
+
+
+def show(composed: DictConfig) -> None:
+    """Prints every setting of a job, defaults included."""
+    print(OmegaConf.to_yaml(dataclasses.asdict(prepare(composed)[1])))
+
+
+def run(composed: DictConfig) -> None:
+    """Runs a job. Of several processes under `jax.distributed`, only the first writes."""
+    started = time.perf_counter()
+    module, config = prepare(composed)
+    hydra = HydraConfig.get()
+    in_sweep = hydra.mode == RunMode.MULTIRUN
+    out = Path(hydra.runtime.output_dir if in_sweep else config.out)
+    folder.check_writable(out)
+    jax.config.update("jax_compilation_cache_dir", os.fspath(store.cache_dir() / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+    result = module.run(dataclasses.replace(config, out=os.fspath(out)))
+    if jax.process_index() > 0:
+        return
+    provenance = {
+        "experiment": config.experiment,
+        "overrides": [override.removeprefix("++") for override in hydra.overrides.task],
+        "config": dataclasses.asdict(config),
+        **_environment(),
+        "seconds": round(time.perf_counter() - started, 1),
+    }
+    if not in_sweep:
+        terminal.show(result)
+    moved_to = folder.write(out, result, provenance)
+    if not in_sweep:
+        terminal.point_to(out, moved_to)
+
+
+def _environment() -> dict[str, Any]:
+    packages = ("jaxtilt", "jax", "jaxlib", "flax", "optax", "numpy")
+    versions = {name: importlib.metadata.version(name) for name in packages}
+    return {
+        "versions": {**versions, "python": platform.python_version()},
+        "device": {
+            "platform": jax.default_backend(),
+            "kind": jax.devices()[0].device_kind,
+            "count": jax.device_count(),
+            "processes": jax.process_count(),
+        },
+    }

@@ -1,0 +1,69 @@
+"""A sweep's start and end, whichever launcher runs its jobs.
+
+Jobs write into a hidden folder under `out`. Only when all have succeeded do they and the combined
+report replace what `out` held.
+"""
+
+import itertools
+import shutil
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf
+
+from jaxtilt.cli.errors import short_errors
+from jaxtilt.cli.job import prepare
+from jaxtilt.report import folder, records, terminal
+from jaxtilt.report.combined import combine
+
+
+class Sweep(Callback):
+    """Checks every job before the first starts, and combines their results after the last.
+
+    Hydra turns a callback's exceptions into warnings, so both methods exit on an error instead.
+    """
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        with short_errors():
+            if not Path(config.hydra.sweep.dir).name.startswith(".sweep-"):
+                raise ValueError("Set the output folder with `out`, not hydra.sweep.dir.")
+            folder.check_writable(Path(config.out))
+            choices = _choices(config)
+            for values in itertools.product(*choices.values()):
+                overrides = [f"{key}={value}" for key, value in zip(choices, values, strict=True)]
+                fixed = [o for o in config.hydra.overrides.task if o.split("=")[0] not in choices]
+                job = hydra.compose(kwargs["config_name"], fixed + overrides)
+                OmegaConf.copy_cache(config, job)
+                if prepare(job)[1].out != config.out:
+                    raise ValueError("All jobs of a sweep share one `out`; each gets a subfolder.")
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        with short_errors():
+            out, staging = Path(config.out), Path(config.hydra.sweep.dir)
+            jobs = sorted(staging.glob(f"*/{records.RESULTS}"), key=_order)
+            if jobs:
+                documents = {path.parent.name: records.read(path) for path in jobs}
+                swept = [key.lstrip("+") for key in _choices(config)]
+                result, provenance = combine(documents, swept)
+                terminal.show(result)
+                moved_to = folder.write(out, result, provenance, [path.parent for path in jobs])
+                terminal.point_to(out, moved_to)
+            shutil.rmtree(staging)
+
+
+def _order(path: Path) -> tuple[int, str]:
+    """Sorts job 10 after job 9."""
+    return len(path.parent.name), path.parent.name
+
+
+def _choices(config: DictConfig) -> dict[str, list[str]]:
+    """Each swept key, as it was written, with its values."""
+    overrides = OverridesParser.create().parse_overrides(list(config.hydra.overrides.task))
+    return {
+        override.get_key_element(): list(override.sweep_string_iterator())
+        for override in overrides
+        if override.is_sweep_override()
+    }

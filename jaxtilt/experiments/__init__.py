@@ -1,0 +1,1 @@
+"""Experiments: one module each, with a `Config` dataclass and `run(config) -> Result`."""

@@ -1,0 +1,30 @@
+import functools
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def toy(command, monkeypatch):
+    """The command, set to an experiment of the user's own that trains nothing."""
+    monkeypatch.syspath_prepend(HERE)
+    monkeypatch.setenv("PYTHONPATH", str(HERE))
+    return functools.partial(command, "--config-dir", str(HERE / "lab"), "experiment=toy")
+
+
+@pytest.fixture
+def refusal(toy, capsys):
+    """Runs the toy experiment, expecting it to fail, and returns the message."""
+
+    def run(*arguments, **keywords):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            toy(*arguments, **keywords)
+        message = capsys.readouterr().err
+        assert stop.value.code == 1
+        assert "Traceback" not in message
+        return message
+
+    return run

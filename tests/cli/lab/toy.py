@@ -1,0 +1,41 @@
+"""An experiment with no training, for testing the command round it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxtilt.experiments.dataset import DataConfig
+from jaxtilt.experiments.settings import Settings, require_range
+from jaxtilt.report import Result
+
+
+@dataclass(frozen=True)
+class Tilt:
+    k: tuple[float, ...]
+    d: int = 2
+
+    def __post_init__(self):
+        require_range("tilt.k", self.k, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    data: DataConfig
+    tilt: Tilt
+    label: str = "toy"
+
+
+def run(config):
+    with Path(os.environ["JAXTILT_CACHE"], "started").open("a") as log:
+        log.write("job\n")
+    if 13 in config.tilt.k:
+        raise ValueError("Thirteen is unlucky.")
+    return Result(
+        title="Toy",
+        summary="Multiplies.",
+        threat_model="None.",
+        rows=[{"label": config.label, "k": k, "product": k * config.tilt.d} for k in config.tilt.k],
+        labels=["label", "k"],
+        metrics=["product"],
+        files={f"d{config.tilt.d}.txt": lambda path: path.write_text("extra")},
+    )

@@ -1,0 +1,108 @@
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+import yaml
+
+from jaxtilt.cli.catalogue import options
+
+
+def test_a_run_writes_the_documented_files(toy, capsys):
+    results = toy("tilt.k=[2,1e-4]", "tilt.d=3")
+    assert [row["product"] for row in results["rows"]] == [6, 3 * 1e-4]
+    assert (results["format"], results["experiment"]) == (1, "lab.toy")
+    assert results["config"]["tilt"] == {"k": [2, 1e-4], "d": 3}
+    assert results["config"]["data"]["hold_out"] is None
+    assert results["versions"]["jax"] == jax.__version__
+    assert results["device"]["count"] == jax.device_count()
+    assert set(results["files"]) == {"results.json", "results.csv", "report.html", "d3.txt"}
+    assert {path.name for path in Path("out").glob("[!.]*")} == set(results["files"])
+    with Path("out/results.csv").open(newline="") as file:
+        assert [float(row["k"]) for row in csv.DictReader(file)] == [2, 1e-4]
+    assert "0.0003" in capsys.readouterr().out
+    assert jax.config.jax_compilation_cache_dir == str(Path("cache/compiled").absolute())
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("tilt.kk=1", "Unknown setting tilt.kk. Did you mean tilt.k?"),
+        ("+tilt.kk=1", "Unknown setting tilt.kk"),
+        ("++sed=1", "Did you mean seed?"),
+        ("tilt.k=nan", "tilt.k must be a number; got NaN"),
+        ("tilt.k=[1,inf]", "tilt.k must be finite"),
+        ("tilt.k=[]", "tilt.k needs at least one value"),
+        ("tilt.d=2.5", "tilt.d must be a whole number"),
+        ("tilt=3", "tilt is a group of settings"),
+        ("tilt.k=1,2", "--multirun"),
+        ("~tilt.k", "tilt.k has no default"),
+        ("data=mnsit", "mnist_sample"),
+        ("data=npz", "data.path"),
+        ("data.hold_out=0", "data.hold_out must be at least 1"),
+        ("hydra.run.dir=x", "out="),
+        ("absent.yaml", "absent.yaml"),
+    ],
+)
+def test_bad_settings_are_named_before_anything_runs(refusal, override, cause):
+    assert cause in refusal(override)
+    assert not Path("cache/started").exists()
+    assert not Path("out").exists()
+
+
+def test_an_unusable_out_is_refused_before_anything_runs(refusal):
+    Path("taken").write_text("mine")
+    assert "taken is a file" in refusal(out="taken/below")
+    assert not Path("cache/started").exists()
+
+
+def test_a_failed_run_leaves_earlier_results(toy, refusal):
+    toy()
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+    assert "Thirteen is unlucky" in refusal("tilt.k=13")
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+@pytest.mark.parametrize("out", ["résultats d'été (1), final", "2024.10", "a=b"])
+def test_any_name_works_as_out(toy, out):
+    assert toy("label=café (noir)", out=out)["rows"][0]["label"] == "café (noir)"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_own_settings_file_acts_as_overrides(toy, encoding, newline):
+    text = "data: cifar10\nlabel: l'été, =1\nseed: 4\ntilt:\n  k: [1e-4, 2]\ntilt.d: 5\n"
+    Path("my file.yaml").write_text(text, encoding=encoding, newline=newline)
+    config = toy("seed=7", "my file.yaml")["config"]
+    assert config["tilt"] == {"k": [1e-4, 2], "d": 5}
+    assert (config["data"]["name"], config["label"], config["seed"]) == ("cifar10", "l'été, =1", 7)
+
+
+def test_a_broken_settings_file_is_named(refusal):
+    Path("broken.yaml").write_text("tilt:\n  k: [1, 2\n")
+    assert "broken.yaml" in refusal("broken.yaml")
+
+
+def test_only_the_first_process_writes(toy, monkeypatch):
+    monkeypatch.setattr(jax, "process_index", lambda: 1)
+    assert toy() is None
+    assert toy("-m", "tilt.k=1,2") is None
+    assert not list(Path("out").iterdir())
+
+
+@pytest.mark.parametrize("experiment", options("experiment"))
+def test_every_shipped_config_fits_its_schema(command, capsys, experiment):
+    assert command(f"experiment={experiment}", "--check") is None
+    assert yaml.safe_load(capsys.readouterr().out)["out"] == "out"
+
+
+def test_help_lists_the_experiments_without_loading_jax():
+    script = (
+        "import sys; from jaxtilt.cli import main; sys.argv[1:] = ['--help']; main();"
+        "assert not {'jax', 'hydra', 'matplotlib'} & set(sys.modules)"
+    )
+    text = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout
+    assert all(f"  {name} ".encode() in text for name in options("experiment"))

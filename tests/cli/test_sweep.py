@@ -1,0 +1,43 @@
+import json
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
+def test_a_sweep_gets_one_table_and_plot(toy, launcher):
+    if launcher != "basic":
+        pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    results = toy("tilt.k=10,40", "tilt.d=3", f"hydra/launcher={launcher}", "-m", out="an été")
+    assert [(row["job"], row["tilt.k"], row["product"]) for row in results["rows"]] == [
+        ("0", 10, 30),
+        ("1", 40, 120),
+    ]
+    out = Path("an été")
+    names = {"0", "1", "results.json", "results.csv", "report.html", "sweep.png"}
+    assert {path.name for path in out.iterdir()} - {".lock"} == names
+    job = json.loads((out / "1/results.json").read_text(encoding="utf-8"))
+    assert job["config"]["tilt"]["k"] == [40]
+
+
+def test_jobs_keep_their_order_past_ten(toy):
+    rows = toy("-m", "tilt.k=range(0,6)", "label=a,b")["rows"]
+    assert [(row["tilt.k"], row["label"]) for row in rows] == [
+        (k, label) for k in range(6) for label in "ab"
+    ]
+
+
+def test_a_bad_value_in_the_last_job_stops_the_first(refusal):
+    assert "tilt.k must be at least 0" in refusal("-m", "tilt.k=1,2,-3")
+    assert not Path("cache/started").exists()
+
+
+def test_a_failed_sweep_leaves_the_earlier_one_and_a_shorter_one_replaces_it(toy, refusal):
+    toy("-m", "tilt.k=1,2,3")
+    before = {path: path.read_bytes() for path in Path("out").glob("**/results.json")}
+    assert "Thirteen is unlucky" in refusal("-m", "tilt.k=5,13")
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+    assert [row["k"] for row in toy("-m", "tilt.k=7,8")["rows"]] == [7, 8]
+    assert not Path("out/2").exists()
+    assert Path("out/earlier/1/2/results.json").read_bytes() == before[Path("out/2/results.json")]

@@ -1,0 +1,31 @@
+import json
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+from jax.experimental.compilation_cache import compilation_cache
+
+from jaxtilt.cli import main
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs `jaxtilt ARGUMENTS out=OUT` in this process, and returns OUT's results.json if any.
+
+    It works in `tmp_path`, with an empty cache in `tmp_path / "cache"`.
+    """
+    (tmp_path / "cache").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JAXTILT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+
+    def run(*arguments, out="out"):
+        monkeypatch.setattr(sys, "argv", ["jaxtilt", *arguments, f"out={out}"])
+        main()
+        results = Path(out, "results.json")
+        return json.loads(results.read_text(encoding="utf-8")) if results.exists() else None
+
+    yield run
+    jax.config.update("jax_compilation_cache_dir", None)
+    compilation_cache.reset_cache()
