@@ -51,19 +51,20 @@ class Dataset:
         kept = [self._label(entry) for entry in classes]
         if len(kept) < 2 or len(set(kept)) < len(kept):
             raise ValueError(f"Select two or more classes, each once; got {list(classes)}.")
+        names = tuple(self.classes[label] for label in kept)
+        for label, name in zip(kept, names, strict=True):
+            if label not in self.train.labels:
+                raise ValueError(f"{self.name} has no training image of class {name!r}.")
+        if not np.isin(self.test.labels, kept).any():
+            raise ValueError(f"{self.name} has no test image of classes {', '.join(names)}.")
         new_label = np.full(len(self.classes), -1, np.int32)
         new_label[kept] = np.arange(len(kept))
 
-        def relabel(split: Split, role: str) -> Split:
+        def relabel(split: Split) -> Split:
             labels = new_label[split.labels]
-            if (labels < 0).all():
-                raise ValueError(f"{self.name} has no {role} image of classes {list(classes)}.")
             return _take(Split(split.images, labels), labels >= 0)
 
-        names = tuple(self.classes[label] for label in kept)
-        return Dataset(
-            self.name, relabel(self.train, "training"), relabel(self.test, "test"), names
-        )
+        return Dataset(self.name, relabel(self.train), relabel(self.test), names)
 
     def hold_out(self, count: int) -> "Dataset":
         """Make `count` seeded training images the test split, to choose settings on."""
@@ -115,13 +116,12 @@ def _at_most(split: Split, count: int | None) -> Split:
 def _stratified_order(labels: np.ndarray) -> np.ndarray:
     """A seeded order that starts with one image per class, then keeps the classes' proportions."""
     # NumPy guarantees RandomState's stream, so a split is the same in every version.
-    shuffled = np.random.RandomState(0).permutation(len(labels))
-    grouped = np.argsort(labels[shuffled], kind="stable")
+    random = np.random.RandomState(0)
+    grouped = np.lexsort((random.rand(len(labels)), labels))
     sizes = np.bincount(labels)
     rank = np.arange(len(labels)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    progress = np.empty(len(labels))
-    progress[grouped] = np.where(rank == 0, 0, (rank + 0.5) / np.repeat(sizes, sizes))
-    return shuffled[np.argsort(progress, kind="stable")]
+    progress = (rank + random.rand(len(labels))) / np.repeat(sizes, sizes)
+    return grouped[np.lexsort((progress, rank > 0))]
 
 
 def _take(split: Split, rows: np.ndarray) -> Split:

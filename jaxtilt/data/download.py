@@ -35,6 +35,8 @@ def download(files: dict[str, str], folder: Path) -> None:
 
 def _fetch(url: str, sha256: str, folder: Path) -> None:
     name = Path(url).name
+    if (folder / name).exists():  # Another process fetched it while this one waited.
+        return
     columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         downloader = pooch.HTTPDownloader(
@@ -43,6 +45,7 @@ def _fetch(url: str, sha256: str, folder: Path) -> None:
             timeout=(_CONNECT_SECONDS, _SILENCE_SECONDS),
         )
         pooch.retrieve(url, f"sha256:{sha256}", name, folder, downloader=downloader)
+    (folder / name).chmod(0o644)  # pooch leaves it private, and groups share data folders.
 
 
 def _root_cause(error: BaseException) -> BaseException:

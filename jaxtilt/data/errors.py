@@ -13,7 +13,6 @@ def reading(path: Path | str) -> Iterator[None]:
     """
     try:
         yield
-    except MemoryError:
-        raise
     except Exception as error:
-        raise ValueError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
+        cause = str(error).rstrip(".") or type(error).__name__
+        raise ValueError(f"Cannot read {path}: {cause}.") from error
