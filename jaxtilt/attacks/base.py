@@ -1,0 +1,131 @@
+"""The protocol between an attack and the driver, and what the driver returns.
+
+An attack is two pure functions for *one* example::
+
+    init(key, problem) -> state
+    step(key, problem, state) -> (state, probe, done)
+
+`state` is a ``NamedTuple`` whose field ``image`` is the next point to try. A step evaluates the
+model there through `problem`, and returns that probe with a state that holds the next point. The
+driver keeps every point inside [0, 1] and the ε ball, remembers the best one, and ends the attack.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxtilt.goals import Goal
+
+
+@struct.dataclass
+class Attack:
+    """An attack method. Its settings are pytree leaves, so changing one compiles nothing.
+
+    Attributes:
+        init: see the module's docstring; a ``jax.tree_util.Partial`` that carries settings.
+        step: likewise.
+        steps: the most steps that one example may take.
+        epsilon: the radius of a bounded attack, which ends at its first success. None for a
+            minimum-norm attack, which goes on until it says that it is done.
+        norm: the norm of `epsilon` and of the reported distances.
+    """
+
+    init: Callable[..., Any]
+    step: Callable[..., tuple[Any, "Probe", Any]]
+    steps: Any
+    epsilon: Any = None
+    norm: str = struct.field(pytree_node=False, default="l2")
+
+
+class Probe(NamedTuple):
+    """The model at one point. `gradient` may stack several; non-finite entries are zeroed."""
+
+    logits: jax.Array
+    gradient: jax.Array | None = None
+    finite: jax.Array | bool = True
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One example, as an attack sees it.
+
+    Attributes:
+        model: one image to its logits, shape ``(classes,)``.
+        image: the clean image.
+        logits: the model's logits for the clean image.
+        goal: the goal, with its margin raised by enough to outlast rounding errors.
+        count: the number of steps taken so far.
+        steps: the attack's `steps`.
+        epsilon: the attack's `epsilon`.
+    """
+
+    model: Callable[[jax.Array], jax.Array]
+    image: jax.Array
+    logits: jax.Array
+    goal: Goal
+    count: jax.Array
+    steps: jax.Array
+    epsilon: Any
+
+    def query(self, image: jax.Array) -> Probe:
+        """The logits at `image`, without a gradient."""
+        return Probe(self.model(image))
+
+    def probe(self, function: Callable[[jax.Array], jax.Array], image: jax.Array) -> Probe:
+        """The logits at `image` and the gradient of ``function(logits)``.
+
+        A function that returns a vector gets one gradient per entry, from one forward pass.
+        """
+
+        def evaluate(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+            logits = self.model(x)
+            return function(logits), logits
+
+        derivative = jax.jacrev if jax.eval_shape(function, self.logits).ndim else jax.grad
+        gradient, logits = derivative(evaluate, has_aux=True)(image)
+        finite = jnp.isfinite(gradient)
+        return Probe(logits, jnp.where(finite, gradient, 0), finite.all())
+
+
+class Status(IntEnum):
+    """How an example ended. Only the first two are successes."""
+
+    SUCCESS = 0
+    ALREADY_MET = 1
+    OUT_OF_STEPS = 2
+    GAVE_UP = 3
+    ZERO_GRADIENT = 4
+    NON_FINITE = 5
+    NOT_CONFIRMED = 6
+    SKIPPED = 7
+    INVALID_INPUT = 8
+    MIXES_BATCH = 9
+    RETURNS_PROBABILITIES = 10
+
+
+@struct.dataclass
+class Outcome:
+    """One entry per image.
+
+    Attributes:
+        images: float32; the best point found or, on failure, the last one.
+        success: whether the judge found the goal met when it classified `images` afresh.
+        distance: from the clean image, in the attack's norm; infinite on failure.
+        steps: the steps taken, each with one forward pass.
+        gradients: the backward passes spent.
+        status: a `Status` code, which says why an example failed.
+        logits: the judge's logits for `images`; the mean over draws if it is randomised.
+    """
+
+    images: Any
+    success: Any
+    distance: Any
+    steps: Any
+    gradients: Any
+    status: Any
+    logits: Any

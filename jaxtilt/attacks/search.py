@@ -1,0 +1,218 @@
+"""The traceable core of the driver: a table of examples that are started, advanced and judged.
+
+Each `advance` gives the model's batch slots to the unfinished examples that have taken the fewest
+steps. So no gradient is spent on a finished example, and slow ones share their batches to the end.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxtilt.attacks import judging
+from jaxtilt.attacks.base import Attack, Outcome, Problem, Status
+from jaxtilt.classifier import Classifier, Randomized, logits
+from jaxtilt.goals import Goal
+from jaxtilt.norms import length, project
+
+RUNNING = -1
+_INIT, _STEP, _MODEL, _JUDGE, _VERDICT = range(5)
+
+
+class Setting(NamedTuple):
+    """What all examples share. `judge` is None when the classifier judges itself."""
+
+    key: jax.Array
+    method: Attack
+    classifier: Classifier
+    judge: Classifier | None
+    noise: jax.Array
+
+
+class Example(NamedTuple):
+    """What stays fixed for one example. `number` is its place in the caller's batch."""
+
+    number: jax.Array
+    image: jax.Array
+    goal: Goal
+    logits: jax.Array
+    slack: jax.Array
+
+
+class Search(NamedTuple):
+    """What changes for one example. `score` ranks `best`; minus infinity means none yet."""
+
+    state: Any
+    best: jax.Array
+    score: jax.Array
+    steps: jax.Array
+    gradients: jax.Array
+    status: jax.Array
+
+
+def start(
+    setting: Setting,
+    numbers: jax.Array,
+    images: jax.Array,
+    goal: Goal,
+    status: jax.Array,
+    slots: int,
+) -> tuple[Example, Search]:
+    """Classify the clean images and initialise the examples whose `status` is `RUNNING`."""
+
+    def one(
+        number: jax.Array, image: jax.Array, goal: Goal, status: jax.Array
+    ) -> tuple[Example, Search]:
+        zero = jnp.int32(0)
+        clean = _model(setting, number, -1)(image)
+        seen = _consult(setting, number, -1, image, clean)
+        example = Example(number, image, goal, clean, judging.slack(seen[0], setting.noise))
+        state = setting.method.init(_key(setting, number, _INIT), _problem(setting, example, zero))
+        valid = ((image >= 0) & (image <= 1)).all() & goal.valid(len(clean))
+        status = jnp.where(valid, status, Status.INVALID_INPUT)
+        if not goal.maximize:
+            met = judging.share_met(goal, seen) == 1
+            status = jnp.where((status == RUNNING) & met, Status.ALREADY_MET, status)
+        state = _confine(setting.method, state, image, image)
+        return example, Search(state, image, jnp.float32(-jnp.inf), zero, zero, status)
+
+    return _map(one, slots, numbers, images, goal, status)
+
+
+def advance(setting: Setting, examples: Example, searches: Search, slots: int) -> Search:
+    """One step for up to `slots` unfinished examples."""
+    step = jax.vmap(lambda example, search: _step(setting, example, search))
+    if slots >= len(searches.status):
+        return step(examples, searches)
+    # A float priority lets XLA use its fast top-k on CPU.
+    priority = jnp.where(searches.status == RUNNING, -searches.steps.astype(jnp.float32), -jnp.inf)
+    rows = jax.lax.top_k(priority, slots)[1]
+    options = {"mode": "promise_in_bounds", "unique_indices": True}
+    stepped = step(*jax.tree.map(lambda x: x.at[rows].get(**options), (examples, searches)))
+    return jax.tree.map(lambda table, new: table.at[rows].set(new, **options), searches, stepped)
+
+
+def run(setting: Setting, examples: Example, searches: Search, slots: int, limit: Any) -> Search:
+    """`advance` until every example has finished, at most `limit` times."""
+    return jax.lax.while_loop(
+        lambda carry: (carry[0] < limit) & (carry[1].status == RUNNING).any(),
+        lambda carry: (carry[0] + 1, advance(setting, examples, carry[1], slots)),
+        (jnp.int32(0), searches),
+    )[1]
+
+
+def finish(setting: Setting, examples: Example, searches: Search, slots: int) -> Outcome:
+    """Choose each example's image, and take the verdict on it from the real classifier."""
+    judge = setting.classifier if setting.judge is None else setting.judge
+
+    def one(example: Example, search: Search) -> Outcome:
+        goal, last, status = example.goal, search.state.image, search.status
+        found = search.score > -jnp.inf
+        keep = found
+        if goal.maximize:
+            final = _model(setting, example.number, search.steps)(last)
+            keep &= ~(goal.objective(final) >= search.score)
+        image = jnp.where(keep | (search.steps == 0), search.best, last)
+
+        key = _key(setting, example.number, _VERDICT)
+        seen = judging.draws(judge, key, image, judging.VERDICT_DRAWS)
+        slack = jnp.where(search.steps == 0, 0, example.slack / 2)
+        success = judging.share_met(_raised(goal, slack), seen) > 0.5
+        success &= status < Status.SKIPPED
+        claimed = (status == Status.ALREADY_MET) | (found & (not goal.maximize))
+        status = jnp.select(
+            [success & (status != Status.ALREADY_MET), ~success & claimed],
+            [Status.SUCCESS, Status.NOT_CONFIRMED],
+            status,
+        )
+        distance = jnp.where(success, length(image - example.image, setting.method.norm), jnp.inf)
+        return Outcome(
+            image, success, distance, search.steps, search.gradients, status, seen.mean(0)
+        )
+
+    return _map(one, slots, examples, searches)
+
+
+def _step(setting: Setting, example: Example, search: Search) -> Search:
+    method, tried = setting.method, search.state.image
+    problem = _problem(setting, example, search.steps)
+    key = _key(setting, example.number, _STEP, search.steps)
+    state, probe, done = method.step(key, problem, search.state)
+
+    if example.goal.maximize:
+        score, won = example.goal.objective(probe.logits), False
+    else:
+        seen = _consult(setting, example.number, search.steps, tried, probe.logits)
+        met = judging.share_met(problem.goal, seen) == 1
+        score = jnp.where(met, -length(tried - example.image, method.norm), -jnp.inf)
+        won = met & (method.epsilon is not None)
+    better = score > search.score
+
+    broken = ~jnp.isfinite(state.image).all() | jnp.isnan(probe.logits).any()
+    flat = probe.gradient is not None and ~probe.gradient.any()
+    reason = jnp.select(
+        [broken | ~jnp.asarray(probe.finite), jnp.asarray(flat), jnp.asarray(done)],
+        [Status.NON_FINITE, Status.ZERO_GRADIENT, Status.GAVE_UP],
+        Status.OUT_OF_STEPS,
+    )
+    ends = won | done | broken | (search.steps + 1 >= method.steps)
+    stepped = Search(
+        state=_confine(method, state, example.image, tried),
+        best=jnp.where(better, tried, search.best),
+        score=jnp.where(better, score, search.score),
+        steps=search.steps + 1,
+        gradients=search.gradients
+        + (0 if probe.gradient is None else probe.gradient.size // tried.size),
+        status=jnp.where(ends, reason, RUNNING),
+    )
+    running = search.status == RUNNING
+    return jax.tree.map(
+        lambda new, old: jnp.where(running, new, old).astype(old.dtype), stepped, search
+    )
+
+
+def _confine(method: Attack, state: Any, origin: jax.Array, fallback: jax.Array) -> Any:
+    """The state with its next point made finite, within ε and inside [0, 1]."""
+    image = jnp.where(jnp.isfinite(state.image), state.image, fallback).astype(jnp.float32)
+    if method.epsilon is None:
+        return state._replace(image=jnp.clip(image, 0, 1))
+    return state._replace(image=project(image, origin, method.norm, method.epsilon))
+
+
+def _problem(setting: Setting, example: Example, count: jax.Array) -> Problem:
+    model = _model(setting, example.number, count)
+    goal = _raised(example.goal, example.slack)
+    method = setting.method
+    return Problem(model, example.image, example.logits, goal, count, method.steps, method.epsilon)
+
+
+def _model(setting: Setting, number: jax.Array, count: Any) -> Callable[[jax.Array], jax.Array]:
+    key = _key(setting, number, _MODEL, count)
+    return lambda image: logits(setting.classifier, image[None], key)[0]
+
+
+def _consult(
+    setting: Setting, number: jax.Array, count: Any, image: jax.Array, known: jax.Array
+) -> jax.Array:
+    """The judge's logits for an image, a row per draw, given the classifier's `known` ones."""
+    if setting.judge is None and not isinstance(setting.classifier, Randomized):
+        return known[None]
+    judge = setting.classifier if setting.judge is None else setting.judge
+    return judging.draws(judge, _key(setting, number, _JUDGE, count), image, judging.SEARCH_DRAWS)
+
+
+def _raised(goal: Any, slack: jax.Array) -> Goal:
+    return goal.replace(margin=goal.margin + slack)
+
+
+def _key(setting: Setting, number: jax.Array, use: int, count: Any = 0) -> jax.Array:
+    """Keys follow from the example's number alone, so batching and sharding change nothing."""
+    key = jax.random.fold_in(setting.key, number)
+    return jax.random.fold_in(key, (count + 1) * (_VERDICT + 1) + use)
+
+
+def _map(function: Callable[..., Any], slots: int, *tables: Any) -> Any:
+    if slots >= len(jax.tree.leaves(tables)[0]):
+        return jax.vmap(function)(*tables)
+    return jax.lax.map(lambda row: function(*row), tables, batch_size=slots)

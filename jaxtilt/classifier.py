@@ -1,0 +1,265 @@
+"""A classifier is a pure function from a batch of float images to logits.
+
+The adapters here return pytrees whose leaves are the weights, so a jitted function that takes one
+as an argument compiles once for all weights. ``jax.tree_util.Partial(fn, weights)`` does the same
+for a function of your own; a closure is compiled anew, with its weights as constants.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from flax import struct
+from jax.tree_util import Partial
+
+from jaxtilt.checks import number, traced, tracing
+from jaxtilt.devices import map_lanes, on_cpu
+from jaxtilt.goals import as_labels
+from jaxtilt.images import Array, as_float, checked
+from jaxtilt.progress import progress
+
+Classifier = Callable[..., jax.Array]
+
+
+@struct.dataclass
+class Randomized:
+    """A classifier that takes a key before its images. Made by `randomized`."""
+
+    function: Classifier
+
+    def __call__(self, key: jax.Array, images: jax.Array) -> jax.Array:
+        return self.function(key, images)
+
+
+@struct.dataclass
+class _Linen:
+    variables: Any
+    module: nn.Module = struct.field(pytree_node=False)
+    options: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False)
+
+    def __call__(self, images: Array) -> Any:
+        return self.module.apply(self.variables, as_float(images), **dict(self.options))
+
+
+@struct.dataclass
+class _Nnx:
+    state: Any
+    graph: Any = struct.field(pytree_node=False)
+    options: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False)
+
+    def module(self) -> Any:
+        return sys.modules["flax.nnx"].merge(self.graph, self.state, copy=True)
+
+    def __call__(self, images: Array) -> Any:
+        return self.module()(as_float(images), **dict(self.options))
+
+
+def as_classifier(model: Any, variables: Any = None, **options: Any) -> Classifier:
+    """A Flax Linen or NNX model in evaluation mode as a classifier, or any callable as a pytree.
+
+    Args:
+        model: a Linen module, an NNX module (left untouched), or a function of images.
+        variables: Linen variables or bare parameters, or an NNX state to use in place of the
+            module's own.
+        **options: keywords for the model's call. ``train=False``, ``training=False`` and
+            ``deterministic=True`` are passed by default to a model that takes them.
+    """
+    if isinstance(model, nn.Module):
+        if not isinstance(variables, Mapping):
+            raise TypeError("a Linen module needs its variables: as_classifier(model, variables)")
+        variables = variables if "params" in variables else {"params": variables}
+        return _Linen(variables, model, _evaluation_options(model, options))
+    if is_nnx(model):
+        nnx = sys.modules["flax.nnx"]
+        model = nnx.clone(model)
+        model.eval()
+        if variables is not None:
+            nnx.update(model, variables)
+        graph, state = nnx.split(model)
+        return _Nnx(state, graph, _evaluation_options(model, options))
+    if not callable(model):
+        raise TypeError(f"a classifier must be callable, not {type(model).__name__}")
+    if variables is not None or options:
+        raise TypeError("variables and options are for Flax modules; use Partial(fn, weights)")
+    leaves = jax.tree.leaves(model)
+    if all(isinstance(leaf, jax.Array | np.ndarray | np.number | int | float) for leaf in leaves):
+        return model
+    return Partial(model)
+
+
+def is_nnx(model: Any) -> bool:
+    """Whether `model` is an NNX module, without importing NNX."""
+    return isinstance(model, getattr(sys.modules.get("flax.nnx"), "Module", ()))
+
+
+def randomized(function: Classifier) -> Randomized:
+    """Mark ``function(key, images) -> logits`` as random. Attacks then supply fresh keys."""
+    return Randomized(as_classifier(function))
+
+
+def logits(classifier: Classifier, images: jax.Array, key: jax.Array | None = None) -> jax.Array:
+    """One call of any classifier, as float32 of shape ``(N, classes)``.
+
+    A binary model's single logit z becomes ``(0, z)``. Only a randomised model uses `key`.
+    """
+    output = _call(classifier, images, key)
+    if not isinstance(output, jax.Array | np.ndarray):
+        raise TypeError(f"a classifier must return an array of logits, not {type(output).__name__}")
+    if output.ndim not in (1, 2) or len(output) != len(images):
+        raise ValueError(
+            f"a classifier must return logits of shape (N, classes) or (N,), "
+            f"but gave {output.shape} for N={len(images)}"
+        )
+    if not jnp.issubdtype(output.dtype, jnp.floating):
+        raise TypeError(f"a classifier must return float logits, not {output.dtype}")
+    output = jnp.asarray(output, jnp.float32).reshape(len(images), -1)
+    return jnp.pad(output, [(0, 0), (1, 0)]) if output.shape[1] == 1 else output
+
+
+def predict(classifier: Classifier, images: Array, key: jax.Array | None = None) -> Any:
+    """Logits for any number of images, in bounded memory. A randomised model needs `key`."""
+    classifier, images = as_classifier(classifier), checked(images)
+    if not len(images):
+        raise ValueError("there are no images to classify")
+    if tracing():
+        return logits(classifier, as_float(images), key)
+    images = np.asarray(images)
+    size = min(batch_size(classifier, images, gradients=False), 1 << (len(images) - 1).bit_length())
+
+    def run(start: int) -> np.ndarray:
+        rows = np.arange(start, start + size)
+        output = _predict(classifier, images.take(rows, 0, mode="wrap"), key, start)
+        output = np.asarray(output)[: len(images) - start]
+        bar.update(len(output))
+        return output
+
+    with progress("classifying", len(images)) as bar:
+        return np.concatenate(map_lanes(run, range(0, len(images), size)))
+
+
+def accuracy(
+    classifier: Classifier, images: Array, labels: Array, key: jax.Array | None = None
+) -> Any:
+    """The fraction of images whose prediction is their label."""
+    labels = as_labels(labels)
+    if len(labels) != len(images):
+        raise ValueError(f"there are {len(images)} images but {len(labels)} labels")
+    return (predict(classifier, images, key).argmax(-1) == labels).mean()
+
+
+def calibrate(
+    classifier: Classifier, images: Array, confidence: float = 0.95, key: jax.Array | None = None
+) -> Classifier:
+    """The classifier at the temperature that makes its median confidence on `images` 0.95.
+
+    Predictions do not change. An unsaturated softmax keeps gradients informative, and gives a
+    confidence goal the same meaning for every model (Tanay et al. 2018, section 2).
+    """
+    confidence = number("confidence", confidence, 0, 1, strict=True)
+    scores = predict(classifier, images, key)
+    if not traced(scores):
+        if not np.isfinite(scores).all():
+            raise ValueError("the classifier returns NaN or infinite logits")
+        if are_probabilities(scores):
+            raise ValueError(PROBABILITIES)
+    factor, reached = _inverse_temperature(scores, confidence)
+    if not traced(reached) and abs(float(reached) - confidence) > 1e-3:
+        raise ValueError(
+            f"no temperature gives a median confidence of {confidence:g} "
+            f"(the nearest is {float(reached):.3f})"
+        )
+    return scaled(classifier, factor)
+
+
+def scaled(classifier: Classifier, factor: Any) -> Classifier:
+    """The classifier with its logits multiplied by `factor`, one over the temperature."""
+    result = Partial(_scaled, as_classifier(classifier), factor)
+    return Randomized(result) if isinstance(classifier, Randomized) else result
+
+
+def preprocessed(classifier: Classifier, transform: Callable[..., jax.Array]) -> Classifier:
+    """The classifier with ``transform(images)`` put before it."""
+    result = Partial(_preprocessed, as_classifier(classifier), as_classifier(transform))
+    return Randomized(result) if isinstance(classifier, Randomized) else result
+
+
+PROBABILITIES = "the classifier returns probabilities; remove its softmax or sigmoid to get logits"
+
+
+def are_probabilities(scores: Any) -> Any:
+    """Whether rows of scores vary, and yet are all non-negative with a sum of one."""
+    sum_to_one = abs(scores.sum(-1) - 1).max() < 1e-2
+    return (scores.min() >= 0) & sum_to_one & (scores != scores[:1]).any()
+
+
+def batch_size(classifier: Classifier, images: Any, *, gradients: bool = True) -> int:
+    """How many images to give the model at once, judged by the size of its activations.
+
+    A CPU is fastest while they fit its cache. An accelerator needs enough of them to fill it.
+    """
+    one = jax.ShapeDtypeStruct((1, *images.shape[1:]), jnp.float32)
+    budget, least, most = (2**21, 4, 128) if on_cpu() else (2**29, 4, 1024)
+    more = 1 if gradients else 2
+    size = more * budget // max(_footprint.eval_shape(classifier, one).shape[0], 1)
+    return 1 << (min(max(size, more * least), more * most).bit_length() - 1)
+
+
+@jax.jit
+def _footprint(classifier: Classifier, image: jax.Array) -> jax.Array:
+    """An empty array as long as one image's activations. It is only traced, and jit keeps that."""
+
+    def count(jaxpr: Any) -> int:
+        shapes = [getattr(v.aval, "shape", ()) for eqn in jaxpr.eqns for v in eqn.outvars]
+        inner = [p for eqn in jaxpr.eqns for p in eqn.params.values() if hasattr(p, "eqns")]
+        return sum(int(np.prod(s)) for s in shapes if s[:1] == (1,)) + sum(map(count, inner))
+
+    jaxpr = jax.make_jaxpr(lambda x: logits(classifier, x, jax.random.key(0)))(image)
+    return jnp.empty((min(count(jaxpr), 2**30), 0))
+
+
+def _call(classifier: Classifier, images: jax.Array, key: jax.Array | None) -> Any:
+    if not isinstance(classifier, Randomized):
+        return classifier(images)
+    if key is None:
+        raise TypeError("a randomised classifier needs a key")
+    return classifier(key, images)
+
+
+def _evaluation_options(model: Any, options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
+    accepted = inspect.signature(model.__call__).parameters
+    defaults = {"train": False, "training": False, "deterministic": True}
+    return tuple(({k: v for k, v in defaults.items() if k in accepted} | options).items())
+
+
+def _scaled(classifier: Classifier, factor: jax.Array, *arguments: jax.Array) -> jax.Array:
+    return classifier(*arguments) * factor
+
+
+def _preprocessed(classifier: Classifier, transform: Classifier, *arguments: Any) -> jax.Array:
+    return classifier(*arguments[:-1], transform(as_float(arguments[-1])))
+
+
+@jax.jit
+def _predict(classifier: Classifier, images: Array, key: jax.Array | None, start: int) -> jax.Array:
+    key = None if key is None else jax.random.fold_in(key, start)
+    return logits(classifier, as_float(images), key)
+
+
+@jax.jit
+def _inverse_temperature(scores: jax.Array, confidence: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Bisect its logarithm: the median confidence only grows with it."""
+    gaps = scores - scores.max(-1, keepdims=True)
+
+    def median(log_factor: jax.Array) -> jax.Array:
+        return jnp.median(1 / jnp.exp(gaps * jnp.exp(log_factor)).sum(-1))
+
+    def halve(i: jax.Array, middle: jax.Array) -> jax.Array:
+        return middle + jnp.where(median(middle) < confidence, 20.0, -20.0) * 0.5**i
+
+    best = jax.lax.fori_loop(0, 26, halve, jnp.float32(0))
+    return jnp.exp(best), median(best)

@@ -1,0 +1,67 @@
+"""Data parallelism: one mesh axis over every device, and threads over a CPU's cores."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "data"
+MAX_LANES = 8
+
+Tree = TypeVar("Tree")
+Result = TypeVar("Result")
+
+
+def data_mesh(devices: Sequence[Any] | None = None) -> Mesh:
+    """A one-axis mesh over `devices`; by default over all devices of all processes."""
+    return Mesh(np.array(jax.devices() if devices is None else devices), (AXIS,))
+
+
+def replicate(tree: Tree, mesh: Mesh) -> Tree:
+    """A copy of `tree` on every device. Every process must pass the same values."""
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+def shard(tree: Tree, mesh: Mesh) -> Tree:
+    """`tree` split along its first axis. Every process must pass the same values."""
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(AXIS)))
+
+
+def on_cpu() -> bool:
+    """Whether programs run on the CPU, where XLA wants small batches and no loops."""
+    return jax.default_backend() == "cpu"
+
+
+def lanes() -> int:
+    """How many programs to keep running at once.
+
+    XLA spreads a small convolution badly over a CPU's cores: one thread per core, each with its
+    own images, gets up to 1.7 times more out of two of them.
+    """
+    if not on_cpu() or jax.device_count() > 1:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_LANES)
+
+
+def map_lanes(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    """``[function(item) for item in items]`` on `lanes()` threads, with the caller's precision."""
+    items = list(items)
+    if lanes() == 1 or len(items) == 1:
+        return [function(item) for item in items]
+    x64 = jax.enable_x64.value
+    precision = jax.default_matmul_precision.value
+
+    def call(item: Any) -> Result:
+        with jax.enable_x64(x64), jax.default_matmul_precision(precision):
+            return function(item)
+
+    pool = ThreadPoolExecutor(lanes())
+    try:
+        return list(pool.map(call, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

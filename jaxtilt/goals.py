@@ -1,0 +1,128 @@
+"""What an attack is after. A goal reads logits, and knows nothing of images or models."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxtilt.checks import number, traced
+from jaxtilt.images import Array
+
+
+@struct.dataclass
+class Goal:
+    """Made by `untargeted`, `targeted` or `max_loss`.
+
+    Every array has one entry per image, so a goal is sliced and vmapped along with the images.
+    The methods take logits of shape ``(..., classes)``.
+    """
+
+    classes: jax.Array
+    margin: jax.Array
+    confidence: jax.Array | None = None
+    distribution: jax.Array | None = None
+    targeted: bool = struct.field(pytree_node=False, default=False)
+    maximize: bool = struct.field(pytree_node=False, default=False)
+
+    def split(self, logits: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The logit of the goal's class, and all logits with that one at minus infinity."""
+        own = _one_hot(self.classes, logits)
+        return jnp.where(own, logits, 0).sum(-1), jnp.where(own, -jnp.inf, logits)
+
+    def surplus(self, logits: jax.Array) -> jax.Array:
+        """By how many logit units the goal is exceeded; negative while it is not met."""
+        own, others = self.split(logits)
+        lead = own - others.max(-1) if self.targeted else others.max(-1) - own
+        if self.confidence is not None:
+            winner = self.classes if self.targeted else others.argmax(-1)
+            needed = jax.scipy.special.logit(self.confidence)
+            lead = jnp.minimum(lead, _log_odds(logits, winner) - needed)
+        return lead - self.margin
+
+    def met(self, logits: jax.Array) -> jax.Array:
+        """Whether the goal is met. A tie goes to the first class, as in ``argmax``."""
+        hit = logits.argmax(-1) == self.classes
+        return (hit == self.targeted) & (self.surplus(logits) >= 0)
+
+    def loss(self, logits: jax.Array) -> jax.Array:
+        """The cross-entropy against the goal's class, or against its distribution."""
+        if self.distribution is not None:
+            return -(self.distribution * jax.nn.log_softmax(logits)).sum(-1)
+        return jax.nn.softplus(-_log_odds(logits, self.classes))
+
+    def objective(self, logits: jax.Array) -> jax.Array:
+        """What gradient ascent climbs: the log-odds of the target, or against the label.
+
+        Its gradient points the same way as the cross-entropy's, but never underflows.
+        """
+        if self.distribution is not None:
+            return self.loss(logits)
+        odds = _log_odds(logits, self.classes)
+        return odds if self.targeted else -odds
+
+    def valid(self, classes: int) -> Any:
+        """Whether each of the goal's classes exists in a model with that many."""
+        return (self.classes >= 0) & (self.classes < classes)
+
+
+def untargeted(labels: Array, confidence: float | None = None, margin: float = 0.0) -> Goal:
+    """Any class but the label, by `margin` logit units and with at least this `confidence`.
+
+    >>> untargeted([0, 1]).met(jnp.array([[2.0, 1.0], [2.0, 1.0]])).tolist()
+    [False, True]
+    """
+    return _goal(as_labels(labels), confidence, margin)
+
+
+def targeted(classes: Array, confidence: float | None = None, margin: float = 0.0) -> Goal:
+    """The given class for each image, by `margin` and with at least this `confidence`."""
+    return _goal(as_labels(classes, "classes"), confidence, margin).replace(targeted=True)
+
+
+def max_loss(labels: Array) -> Goal:
+    """The highest cross-entropy over all of an attack's steps; success does not end the attack.
+
+    `labels` are classes, or rows of class probabilities, which makes it a KL divergence.
+    """
+    if np.ndim(labels) == 2 and np.shape(labels)[1] > 1:
+        soft = jnp.asarray(labels, jnp.float32)
+        return _goal(soft.argmax(-1), None, 0).replace(distribution=soft, maximize=True)
+    return untargeted(labels).replace(maximize=True)
+
+
+def other_classes(key: jax.Array, predictions: Array, classes: int) -> jax.Array:
+    """A target for each image, drawn uniformly among the classes that are not its prediction."""
+    predictions = as_labels(predictions, "predictions")
+    return (predictions + jax.random.randint(key, predictions.shape, 1, classes)) % classes
+
+
+def as_labels(labels: Any, name: str = "labels") -> Any:
+    """Whole class numbers of shape ``(N,)`` or ``(N, 1)``, as an int32 vector."""
+    if not traced(labels):
+        labels = np.asarray(labels)
+        if labels.dtype.kind not in "biuf":
+            raise TypeError(f"{name} must be class numbers, not {labels.dtype}")
+        if not np.all(labels % 1 == 0 if labels.dtype.kind == "f" else True) or np.any(labels < 0):
+            raise ValueError(f"{name} must be whole numbers from 0 up")
+    if labels.ndim not in (1, 2) or labels.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} must hold one class per image, not have shape {labels.shape}")
+    return labels.reshape(-1).astype(np.int32)
+
+
+def _goal(classes: Any, confidence: float | None, margin: float) -> Any:
+    ones = np.ones(classes.shape, np.float32)
+    if confidence is not None:
+        confidence = number("confidence", confidence, 0, 1, strict=True) * ones
+    return Goal(classes, number("margin", margin, 0) * ones, confidence)  # type: ignore[arg-type]
+
+
+def _one_hot(classes: jax.Array, logits: jax.Array) -> jax.Array:
+    return jax.nn.one_hot(classes, logits.shape[-1], dtype=bool)
+
+
+def _log_odds(logits: jax.Array, classes: jax.Array) -> jax.Array:
+    own = _one_hot(classes, logits)
+    rest = jax.nn.logsumexp(jnp.where(own, -jnp.inf, logits), axis=-1)
+    return jnp.where(own, logits, 0).sum(-1) - rest

@@ -1,0 +1,55 @@
+"""Distances between images, in pixel units, and their summaries."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtilt.checks import one_of
+from jaxtilt.images import Array, as_float
+
+NORMS = ("l0", "l2", "linf")
+
+
+def length(delta: jax.Array, norm: str = "l2") -> jax.Array:
+    """The norm of one perturbation. L0 counts the values that changed."""
+    if one_of("norm", norm, NORMS) == "l0":
+        return jnp.count_nonzero(delta).astype(jnp.float32)
+    return jnp.sqrt(jnp.sum(delta**2)) if norm == "l2" else jnp.max(jnp.abs(delta))
+
+
+def distance(first: Array, second: Array, norm: str = "l2") -> jax.Array:
+    """The distance between each pair of images in two batches."""
+    return jax.vmap(lambda delta: length(delta, norm))(as_float(first) - as_float(second))
+
+
+def normalize(vector: jax.Array) -> jax.Array:
+    """`vector` at unit L2 length, however tiny or huge it is. Zero stays zero."""
+    peak = length(vector, "linf")
+    scaled = vector / jnp.where(peak > 0, peak, 1)
+    return scaled / jnp.where(peak > 0, length(scaled), 1)
+
+
+def project(image: jax.Array, origin: jax.Array, norm: str, epsilon: jax.Array) -> jax.Array:
+    """`image` brought within `epsilon` of `origin`, and into [0, 1]."""
+    delta = image - origin
+    if one_of("norm", norm, NORMS) == "linf":
+        image = jnp.clip(image, origin - epsilon, origin + epsilon)
+        # The bounds themselves are rounded, sometimes outwards.
+        image = jnp.where(jnp.abs(image - origin) > epsilon, jnp.nextafter(image, origin), image)
+    elif norm == "l2":
+        size = length(delta)
+        image = jnp.where(size > epsilon, origin + delta * (epsilon * (1 - 1e-6) / size), image)
+    else:
+        gain = delta**2 - (image - jnp.clip(image, 0, 1)) ** 2
+        rank = jnp.argsort(jnp.argsort(-gain.ravel())).reshape(delta.shape)
+        image = jnp.where(rank + 1 <= epsilon, image, origin)
+    return jnp.clip(image, 0, 1)
+
+
+def median(distances: Array, axis: int | None = None) -> np.ndarray:
+    """The median distance, with each failure counted as the infinite distance that it is.
+
+    >>> float(median(np.array([1.0, 3.0, np.inf])))
+    3.0
+    """
+    return np.median(np.asarray(distances, np.float64), axis=axis)

@@ -1,0 +1,108 @@
+"""Three models trained by others, as JAX classifiers and as their PyTorch twins.
+
+Each reads an ``.npz`` of weights in PyTorch's names and layouts:
+
+- ``cifar10_resnet20.npz``: akamaster/pytorch_resnet_cifar10 (BSD-2)
+- ``mnist_lenet5.npz`` and ``mnist_lenet5_robust.npz``: BorealisAI/advertorch (LGPL-3)
+
+The JAX side uses plain ``lax`` convolutions, as a user's own model would.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+BLOCKS = [
+    (f"layer{group}.{block}", 2 if group > 1 and block == 0 else 1)
+    for group in (1, 2, 3)
+    for block in range(3)
+]
+
+
+def jax_classifier(path: str | Path) -> Partial:
+    """Float images, channels last, to logits."""
+    weights = {
+        name: jnp.asarray(value.transpose(2, 3, 1, 0) if value.ndim == 4 else value)
+        for name, value in np.load(path).items()
+    }
+    return Partial(_resnet if "bn1.weight" in weights else _lenet, weights)
+
+
+def torch_classifier(path: str | Path, device: str = "cpu") -> Callable[[Any], Any]:
+    """Float images, channels first, to logits."""
+    import torch
+
+    weights = {name: torch.tensor(value, device=device) for name, value in np.load(path).items()}
+    if "bn1.weight" not in weights:
+        return partial(_torch_lenet, weights)
+    for name, value in (("mean", MEAN), ("deviation", DEVIATION)):
+        weights[name] = torch.tensor(value, device=device).view(3, 1, 1)
+    return partial(_torch_resnet, weights)
+
+
+def _conv(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), [(1, 1), (1, 1)], dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _lenet(w: dict[str, jax.Array], x: jax.Array) -> jax.Array:
+    for name in ("conv1", "conv2"):
+        x = jax.nn.relu(_conv(x, w[f"{name}.weight"]) + w[f"{name}.bias"])
+        x = jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)
+    x = jax.nn.relu(x @ w["linear1.weight"].T + w["linear1.bias"])
+    return x @ w["linear2.weight"].T + w["linear2.bias"]
+
+
+def _resnet(w: dict[str, jax.Array], x: jax.Array) -> jax.Array:
+    def unit(x: jax.Array, prefix: str, index: int, stride: int = 1) -> jax.Array:
+        norm = f"{prefix}bn{index}"
+        scale = w[f"{norm}.weight"] * jax.lax.rsqrt(w[f"{norm}.running_var"] + 1e-5)
+        x = _conv(x, w[f"{prefix}conv{index}.weight"], stride)
+        return (x - w[f"{norm}.running_mean"]) * scale + w[f"{norm}.bias"]
+
+    x = jax.nn.relu(unit((x - MEAN) / DEVIATION, "", 1))
+    for name, stride in BLOCKS:
+        y = unit(jax.nn.relu(unit(x, f"{name}.", 1, stride)), f"{name}.", 2)
+        if stride == 2:
+            pad = y.shape[-1] // 4
+            x = jnp.pad(x[:, ::2, ::2], [(0, 0), (0, 0), (0, 0), (pad, pad)])
+        x = jax.nn.relu(x + y)
+    return x.mean((1, 2)) @ w["linear.weight"].T + w["linear.bias"]
+
+
+def _torch_lenet(w: dict[str, Any], x: Any) -> Any:
+    from torch.nn import functional
+
+    for name in ("conv1", "conv2"):
+        x = functional.conv2d(x, w[f"{name}.weight"], w[f"{name}.bias"], padding=1)
+        x = functional.max_pool2d(x.relu(), 2)
+    x = functional.linear(x.flatten(1), w["linear1.weight"], w["linear1.bias"]).relu()
+    return functional.linear(x, w["linear2.weight"], w["linear2.bias"])
+
+
+def _torch_resnet(w: dict[str, Any], x: Any) -> Any:
+    from torch.nn import functional
+
+    def unit(x: Any, prefix: str, index: int, stride: int = 1) -> Any:
+        x = functional.conv2d(x, w[f"{prefix}conv{index}.weight"], stride=stride, padding=1)
+        parts = ("running_mean", "running_var", "weight", "bias")
+        return functional.batch_norm(x, *(w[f"{prefix}bn{index}.{part}"] for part in parts))
+
+    x = unit((x - w["mean"]) / w["deviation"], "", 1).relu()
+    for name, stride in BLOCKS:
+        y = unit(unit(x, f"{name}.", 1, stride).relu(), f"{name}.", 2)
+        if stride == 2:
+            pad = y.shape[1] // 4
+            x = functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, pad, pad))
+        x = (x + y).relu()
+    return functional.linear(x.mean((2, 3)), w["linear.weight"], w["linear.bias"])
