@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxtilt.data.dataset import Dataset, Split
+from jaxtilt.data.dataset import Dataset
 from jaxtilt.data.errors import reading
-from jaxtilt.data.labelling import as_labels, assemble
+from jaxtilt.data.labelling import as_labels, assemble, divide
 from jaxtilt.data.pictures import Picture, decode_all
 from jaxtilt.data.split_names import TESTING, TRAINING, pick
 
@@ -27,13 +27,11 @@ def load_folder(root: Path) -> Dataset:
     with reading(root):
         layout = _splits(root)
     files = [file for groups in layout for group in groups.values() for file in group]
-    labels = [
-        np.repeat(list(groups), [len(group) for group in groups.values()]) for groups in layout
-    ]
-    images = np.split(_decode(files), [len(labels[0])])
+    images = _decode(files)
     with reading(root):
-        splits = [Split(images[part], as_labels(names)) for part, names in enumerate(labels)]
-        return assemble(root.resolve().name, splits)
+        names = [[name for name, group in groups.items() for _ in group] for groups in layout]
+        labels = [as_labels(np.array(split)) for split in names]
+        return assemble(root.resolve().name, divide(images, labels))
 
 
 def read_pictures(path: Path) -> np.ndarray:

@@ -71,7 +71,7 @@ def archive_members(file: Path, names: Iterable[str]) -> dict[str, bytes]:
             name = PurePosixPath(member.name).name
             if name in wanted and (stream := archive.extractfile(member)):
                 found[name] = stream.read()
-        archive.fileobj.read()  # gzip checks its CRC at the end of the stream.
+        archive.fileobj.read(-1)  # gzip checks its CRC at the end of the stream.
         if missing := wanted - found.keys():
             raise ValueError(f"it lacks {', '.join(sorted(missing))}")
     return found

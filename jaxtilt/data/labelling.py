@@ -36,6 +36,12 @@ def as_labels(array: np.ndarray) -> np.ndarray:
     return array.astype(np.int64)
 
 
+def divide(images: np.ndarray, labels: Sequence[np.ndarray]) -> list[Split]:
+    """Cut images that were decoded together back into their splits, given each split's labels."""
+    ends = np.cumsum([len(part) for part in labels])
+    return list(map(Split, np.split(images, ends[:-1]), labels))
+
+
 def assemble(name: str, splits: Sequence[Split], classes: Sequence[str] | None = None) -> Dataset:
     """Number the classes, check that the splits agree, and make a test split if there is none.
 

@@ -1,8 +1,8 @@
 """Image classification sets prepared with TensorFlow Datasets, read without TensorFlow."""
 
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,13 @@ from tensorflow_datasets.core.read_only_builder import builder_from_files
 from tensorflow_datasets.core.registered import DatasetNotFoundError
 from tensorflow_datasets.proto import tf_example_pb2
 
-from jaxtilt.data.dataset import Dataset, Split
+from jaxtilt.data.dataset import Dataset
 from jaxtilt.data.errors import reading
-from jaxtilt.data.labelling import assemble
+from jaxtilt.data.labelling import assemble, divide
 from jaxtilt.data.pictures import Picture, check_size, decode_all
 from jaxtilt.data.split_names import TESTING, TRAINING, pick
+
+_BATCH = 1024  # Records per read.
 
 
 def load_tfds(name: str, root: Path) -> Dataset:
@@ -32,18 +34,21 @@ def load_tfds(name: str, root: Path) -> Dataset:
             raise ValueError(f"none of its splits ({', '.join(info.splits)}) is called train")
         if info.features[image].np_dtype == np.float32:
             raise ValueError("its images are floats with no fixed range; save them as an .npz")
-        if None not in (shape := info.features[image].shape):
-            check_size(info.splits[train].num_examples, *shape)
-        parts = [_read_split(builder, train, image, label)]
+        # A few images settle most refusals, before hundreds of gigabytes are read.
+        first, _ = _parse(islice(_records(builder, train), 32), train, image, label)
+        check_size(info.splits[train].num_examples, *decode_all(first).shape[1:])
+
+        pictures, labels = _parse(_records(builder, train), train, image, label)
+        split_labels = [labels]
         for test in filter(None, (pick(info.splits, [word]) for word in TESTING)):
-            part = _read_split(builder, test, image, label)
-            if (part[1] >= 0).any():  # A test split whose labels are secret has -1 throughout.
-                parts.append(part)
+            more, labels = _parse(_records(builder, test), test, image, label)
+            if (labels >= 0).any():  # A test split whose labels are secret has -1 throughout.
+                pictures += more
+                split_labels.append(labels)
                 break
-    images = np.split(decode_all([one for part in parts for one in part[0]]), [len(parts[0][0])])
-    with reading(builder.data_dir):
-        splits = [Split(images[index], labels) for index, (_, labels) in enumerate(parts)]
-        return assemble(name, splits, info.features[label].names)
+        return assemble(
+            name, divide(decode_all(pictures), split_labels), info.features[label].names
+        )
 
 
 def _builder(name: str, folders: Sequence[Path]) -> Any:
@@ -51,49 +56,47 @@ def _builder(name: str, folders: Sequence[Path]) -> Any:
         with reading(folder / name), suppress(DatasetNotFoundError):
             return builder_from_files(name, data_dir=folder)
     raise FileNotFoundError(
-        f"TFDS has no prepared set '{name}' in {folders[0]} or {folders[1]}. Prepare it with: "
-        f"tfds build {name} --data_dir {shlex.quote(str(folders[0]))}"
+        f"TFDS has no prepared set {name!r} in {folders[0]} or {folders[1]}. Where TensorFlow is "
+        f"installed, run tfds.builder({name!r}, data_dir={str(folders[0])!r})"
+        ".download_and_prepare() first."
     )
 
 
 def _feature(info: Any, kind: type, role: str) -> str:
     """The key of the image or label: the set's own choice, the usual name, or the only one."""
     keys = [key for key, feature in info.features.items() if isinstance(feature, kind)]
-    chosen = [key for key in (*(info.supervised_keys or ()), role) if key in keys] or keys
-    if not chosen or (chosen is keys and len(keys) > 1):
-        raise ValueError(
-            f"no one of its features ({', '.join(info.features)}) is clearly the {role}"
-        )
-    return chosen[0]
+    for key in (*(info.supervised_keys or ()), role):
+        if key in keys:
+            return key
+    if len(keys) != 1:
+        raise ValueError(f"none of its features ({', '.join(info.features)}) is clearly the {role}")
+    return keys[0]
 
 
-def _read_split(
-    builder: Any, split: str, image: str, label: str
+def _parse(
+    records: Iterable[bytes], split: str, image: str, label: str
 ) -> tuple[list[Picture], np.ndarray]:
     pictures, labels = [], []
-    for index, record in enumerate(_records(builder, split)):
+    for index, record in enumerate(records):
         fields = tf_example_pb2.Example.FromString(record).features.feature
-        name = f"{builder.name} {split}[{index}]"
-        pictures.append(Picture(name, fields[image].bytes_list.value[0]))
+        pictures.append(Picture(f"{split}[{index}]", fields[image].bytes_list.value[0]))
         labels.append(fields[label].int64_list.value[0])
-    expected = builder.info.splits[split].num_examples
-    if len(labels) != expected:
-        raise ValueError(f"its {split} split is truncated: {len(labels)} of {expected} examples")
     return pictures, np.array(labels, np.int64)
 
 
 def _records(builder: Any, split: str) -> Iterator[bytes]:
+    info = builder.info.splits[split]
     if builder.info.file_format in (None, tfds.core.FileFormat.TFRECORD):
-        for file in builder.info.splits[split].filepaths:
-            yield from _tfrecords(Path(file))
+        for file, count in zip(info.filepaths, info.shard_lengths, strict=True):
+            yield from _tfrecords(Path(file), count)
     else:
         raw = tfds.decode.DeserializeMethod.RAW_BYTES
         source = builder.as_data_source(split, deserialize_method=raw)
-        for start in range(0, len(source), 4096):
-            yield from source.__getitems__(range(len(source))[start : start + 4096])
+        for start in range(0, info.num_examples, _BATCH):
+            yield from source.__getitems__(range(start, min(start + _BATCH, info.num_examples)))
 
 
-def _tfrecords(file: Path) -> Iterator[bytes]:
+def _tfrecords(file: Path, count: int) -> Iterator[bytes]:
     """The records of TFDS's default format, which TFDS itself reads only through TensorFlow."""
     with file.open("rb") as stream:
 
@@ -105,5 +108,5 @@ def _tfrecords(file: Path) -> Iterator[bytes]:
                 raise ValueError(f"{file.name} is truncated or damaged")
             return content
 
-        while stream.peek(1):
+        for _ in range(count):
             yield checked(int.from_bytes(checked(8), "little"))
