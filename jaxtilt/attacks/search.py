@@ -13,8 +13,10 @@ import jax.numpy as jnp
 from jaxtilt.attacks import judging
 from jaxtilt.attacks.base import Attack, Outcome, Problem, Status
 from jaxtilt.classifier import Classifier, Randomized, logits
+from jaxtilt.devices import on_cpu
 from jaxtilt.goals import Goal
 from jaxtilt.norms import length, project
+from jaxtilt.rewriting import rewritten
 
 RUNNING = -1
 _INIT, _STEP, _MODEL, _JUDGE, _VERDICT = range(5)
@@ -189,7 +191,15 @@ def _problem(setting: Setting, example: Example, count: jax.Array) -> Problem:
 
 def _model(setting: Setting, number: jax.Array, count: Any) -> Callable[[jax.Array], jax.Array]:
     key = _key(setting, number, _MODEL, count)
-    return lambda image: logits(setting.classifier, image[None], key)[0]
+    return lambda image: _logits(setting.classifier, image, key)
+
+
+@jax.jit
+def _logits(classifier: Classifier, image: jax.Array, key: jax.Array) -> jax.Array:
+    def model(x: jax.Array) -> jax.Array:
+        return logits(classifier, x[None], key)[0]
+
+    return rewritten(model, image) if on_cpu() else model(image)
 
 
 def _consult(
