@@ -1,7 +1,11 @@
 """Attack methods. Run one with `jaxtilt.attack` or `jaxtilt.perturb`."""
 
 from jaxtilt.attacks.ascent import confidence_ascent
+from jaxtilt.attacks.auto_pgd import apgd
 from jaxtilt.attacks.base import Attack, Outcome, Probe, Problem, Status
+from jaxtilt.attacks.projected import bim, fgsm, pgd
+from jaxtilt.attacks.sampling import random_sampling
+from jaxtilt.attacks.squares import square
 
 __all__ = [
     "Attack",
@@ -9,5 +13,11 @@ __all__ = [
     "Probe",
     "Problem",
     "Status",
+    "apgd",
+    "bim",
     "confidence_ascent",
+    "fgsm",
+    "pgd",
+    "random_sampling",
+    "square",
 ]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from jaxtilt.attacks.base import Attack, Probe, Problem
+from jaxtilt.attacks.moves import unblocked
 from jaxtilt.checks import integer, number
 from jaxtilt.norms import length, normalize
 
@@ -70,8 +71,7 @@ def _adaptive_step(
     surplus = goal.surplus(probe.logits)
     met = surplus > 0
 
-    # Clipping undoes the gradient wherever it pushes a pixel that is already at its bound.
-    free = jnp.where(jnp.where(probe.gradient > 0, x < 1, x > 0), probe.gradient, 0)
+    free = unblocked(probe.gradient, x)
     direction = normalize(free)
     slope = jnp.sum(free * direction)
     covered = length(x - problem.image)

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.tree_util import Partial
 
 from jaxtilt.goals import Goal
 
@@ -40,6 +41,12 @@ class Attack:
     steps: Any
     epsilon: Any = None
     norm: str = struct.field(pytree_node=False, default="l2")
+
+    @staticmethod
+    def of(method: Any, steps: Any, epsilon: Any = None, norm: str = "l2") -> "Attack":
+        """The attack whose `init` and `step` are the methods of `method`, a pytree of settings."""
+        kind = type(method)
+        return Attack(Partial(kind.init, method), Partial(kind.step, method), steps, epsilon, norm)
 
 
 class Probe(NamedTuple):
