@@ -9,6 +9,11 @@ from .attacks.base import Outcome as Outcome
 from .attacks.base import Status as Status
 from .attacks.driver import attack as attack
 from .attacks.driver import perturb as perturb
+from .checkpoints import Model as Model
+from .checkpoints import load_basis as load_basis
+from .checkpoints import load_classifier as load_classifier
+from .checkpoints import load_model as load_model
+from .checkpoints import save_basis as save_basis
 from .classifier import accuracy as accuracy
 from .classifier import as_classifier as as_classifier
 from .classifier import calibrate as calibrate
@@ -24,3 +29,5 @@ from .goals import untargeted as untargeted
 from .pca import Basis as Basis
 from .pca import fit_pca as fit_pca
 from .tilting import tilt as tilt
+from .training import Recipe as Recipe
+from .training import train as train

@@ -92,6 +92,13 @@ def as_classifier(model: Any, variables: Any = None, **options: Any) -> Classifi
     return Partial(model)
 
 
+def mode_options(model: Any, train: bool = False) -> dict[str, Any]:
+    """The keywords that put a Flax module's call in training or in evaluation mode."""
+    accepted = inspect.signature(model.__call__).parameters
+    usual = {"train": train, "training": train, "deterministic": not train}
+    return {name: value for name, value in usual.items() if name in accepted}
+
+
 def is_nnx(model: Any) -> bool:
     """Whether `model` is an NNX module, without importing NNX."""
     return isinstance(model, getattr(sys.modules.get("flax.nnx"), "Module", ()))
@@ -107,17 +114,21 @@ def logits(classifier: Classifier, images: jax.Array, key: jax.Array | None = No
 
     A binary model's single logit z becomes ``(0, z)``. Only a randomised model uses `key`.
     """
-    output = _call(classifier, images, key)
+    return as_logits(_call(classifier, images, key), len(images))
+
+
+def as_logits(output: Any, count: int) -> jax.Array:
+    """What a model returned for `count` images, in the form that `logits` describes."""
     if not isinstance(output, jax.Array | np.ndarray):
         raise TypeError(f"a classifier must return an array of logits, not {type(output).__name__}")
-    if output.ndim not in (1, 2) or len(output) != len(images):
+    if output.ndim not in (1, 2) or len(output) != count:
         raise ValueError(
             f"a classifier must return logits of shape (N, classes) or (N,), "
-            f"but gave {output.shape} for N={len(images)}"
+            f"but gave {output.shape} for N={count}"
         )
     if not jnp.issubdtype(output.dtype, jnp.floating):
         raise TypeError(f"a classifier must return float logits, not {output.dtype}")
-    output = jnp.asarray(output, jnp.float32).reshape(len(images), -1)
+    output = jnp.asarray(output, jnp.float32).reshape(count, -1)
     return jnp.pad(output, [(0, 0), (1, 0)]) if output.shape[1] == 1 else output
 
 
@@ -231,9 +242,7 @@ def _call(classifier: Classifier, images: jax.Array, key: jax.Array | None) -> A
 
 
 def _evaluation_options(model: Any, options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
-    accepted = inspect.signature(model.__call__).parameters
-    defaults = {"train": False, "training": False, "deterministic": True}
-    return tuple(({k: v for k, v in defaults.items() if k in accepted} | options).items())
+    return tuple((mode_options(model) | options).items())
 
 
 def _scaled(classifier: Classifier, factor: jax.Array, *arguments: jax.Array) -> jax.Array:

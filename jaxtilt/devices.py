@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "data"
@@ -65,3 +66,12 @@ def map_lanes(function: Callable[[Any], Result], items: Iterable[Any]) -> list[R
         return list(pool.map(call, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def from_first_process(content: bytes) -> bytes:
+    """The bytes that process 0 passed, in every process. All must call it."""
+    if jax.process_count() == 1:
+        return content
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(content))))
+    padded = np.frombuffer(content[:size].ljust(size), np.uint8)
+    return multihost_utils.broadcast_one_to_all(padded).astype(np.uint8).tobytes() if size else b""

@@ -1,0 +1,2 @@
+name: nin
+dropout: 0.5

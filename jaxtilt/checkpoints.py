@@ -1,0 +1,70 @@
+"""Saving and loading models and bases."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from jaxtilt import store
+from jaxtilt.classifier import Classifier, as_classifier
+from jaxtilt.models import ModelConfig
+from jaxtilt.pca import Basis
+
+MODEL_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A bundled module with its weights, its class names and the shape of its images."""
+
+    module: nn.Module
+    variables: dict[str, Any]
+    classes: Sequence[str]
+    image_shape: Sequence[int]
+
+    @property
+    def classifier(self) -> Classifier:
+        """The model in evaluation mode."""
+        return as_classifier(self.module, self.variables)
+
+    def save(self, path: str | Path, **notes: Any) -> None:
+        """Write one file, from which `load_model` rebuilds all of this."""
+        notes |= {
+            "model": dataclasses.asdict(ModelConfig.of(self.module)),
+            "classes": list(self.classes),
+            "image_shape": list(self.image_shape),
+        }
+        store.save(path, "model", self.variables, notes)
+
+    @classmethod
+    def unpack(cls, stored: store.Stored, **more: Any) -> Self:
+        """The model in a file that `save` wrote."""
+        classes, shape = tuple(stored.notes["classes"]), tuple(stored.notes["image_shape"])
+        module = ModelConfig(**stored.notes["model"]).build(len(classes))
+        return cls(module, jax.tree.map(jnp.asarray, stored.arrays), classes, shape, **more)
+
+
+def load_model(path: str | Path) -> Model:
+    """The model in a file, or in the output folder of a training run."""
+    path = Path(path).expanduser()
+    return Model.unpack(store.load(path / MODEL_FILE if path.is_dir() else path, "model"))
+
+
+def load_classifier(path: str | Path) -> Classifier:
+    """`load_model`, as a function from images to logits."""
+    return load_model(path).classifier
+
+
+def save_basis(path: str | Path, basis: Basis) -> None:
+    """Write a basis. Keep it with your steganograms: a refitted one will not decode them."""
+    store.save(path, "basis", basis)
+
+
+def load_basis(path: str | Path) -> Basis:
+    """The basis that `save_basis` wrote."""
+    return jax.tree.map(jnp.asarray, Basis(**store.load(path, "basis").arrays))

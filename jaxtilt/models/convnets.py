@@ -1,0 +1,98 @@
+"""Convolutional models.
+
+Each keeps its first convolution in float32, so that mixed precision cannot round away a signal
+of a grey level or less.
+"""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from jaxtilt.images import flatten
+from jaxtilt.models.layers import compute_dtype, conv, max_pool, norm_relu, standardize
+
+
+class ConvNet(nn.Module):
+    """Stages of convolutions and a 2×2 max pool, then dense layers.
+
+    The defaults are Carlini and Wagner's (2017) MNIST network. Madry et al.'s (2018) has
+    ``channels=(32, 64), hidden=(1024,), repeats=1, kernel=5, padding="SAME", dropout=0``.
+    """
+
+    classes: int = 10
+    channels: Sequence[int] = (32, 64)
+    hidden: Sequence[int] = (200, 200)
+    repeats: int = 2
+    kernel: int = 3
+    padding: str = "VALID"
+    dropout: float = 0.5
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        x, dtype = standardize(images), jnp.float32
+        for width in self.channels:
+            for _ in range(self.repeats):
+                x = nn.relu(conv(width, self.kernel, padding=self.padding, dtype=dtype)(x))
+                dtype = compute_dtype(train)
+            x = max_pool(x)
+        if not x.size:
+            raise ValueError(f"images of shape {images.shape[1:]} are too small for this ConvNet")
+        x = flatten(x)
+        for depth, width in enumerate(self.hidden):
+            x = nn.relu(nn.Dense(width, dtype=dtype)(x))
+            x = nn.Dropout(self.dropout, deterministic=not train)(x) if depth == 0 else x
+        return nn.Dense(self.classes)(x)
+
+
+class WideResNet(nn.Module):
+    """WRN-`depth`-`width` (Zagoruyko and Komodakis 2016), with pre-activation blocks."""
+
+    classes: int = 10
+    depth: int = 16
+    width: int = 8
+    axis_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.depth < 10 or self.depth % 6 != 4:
+            raise ValueError(f"a WRN's depth must be 10, 16, 22, 28, ...; got {self.depth}")
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        options = {"use_bias": False, "dtype": compute_dtype(train)}
+        x = conv(16, 3, use_bias=False)(standardize(images)).astype(compute_dtype(train))
+        for group in range(3):
+            features = (16 * self.width) << group
+            for block in range((self.depth - 4) // 6):
+                stride = 2 if group and not block else 1
+                y = norm_relu(x, train, self.axis_name)
+                if x.shape[-1] != features:
+                    x = conv(features, 1, **options)(y[:, ::stride, ::stride])
+                y = norm_relu(conv(features, 3, stride, **options)(y), train, self.axis_name)
+                x += conv(features, 3, **options)(y)
+        x = norm_relu(x, train, self.axis_name).mean((1, 2), dtype=jnp.float32)
+        return nn.Dense(self.classes)(x)
+
+
+class NetworkInNetwork(nn.Module):
+    """Lin et al. (2013) with BatchNorm: three convolutions, each followed by two of 1×1."""
+
+    classes: int = 10
+    dropout: float = 0.5
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        x, dtype = standardize(images), jnp.float32
+        stages = [(5, (192, 160, 96), nn.max_pool), (5, (192, 192, 192), nn.avg_pool)]
+        for size, widths, pool in [*stages, (3, (192, 192), None)]:
+            for index, width in enumerate(widths):
+                x = conv(width, 1 if index else size, use_bias=False, dtype=dtype)(x)
+                x, dtype = norm_relu(x, train, self.axis_name), compute_dtype(train)
+            if pool is not None:
+                x = nn.Dropout(self.dropout, deterministic=not train)(
+                    pool(x, (3, 3), (2, 2), "SAME")
+                )
+        return nn.Dense(self.classes)(x.mean((1, 2), dtype=jnp.float32))

@@ -1,0 +1,57 @@
+"""A convolution whose gradients are fast on CPU, also inside ``scan`` and ``while_loop``.
+
+XLA's CPU backend has a fast kernel for NHWC × HWIO convolutions only. JAX writes a convolution's
+gradients in other layouts, and XLA converts those outside loop bodies but not inside, where they
+run 9 to 33 times slower. Here both gradients are written in the fast layout to begin with.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxtilt.devices import on_cpu
+
+LAYOUT = ("NHWC", "HWIO", "NHWC")
+Pairs = tuple[tuple[int, int], ...]
+
+_convolve = partial(lax.conv_general_dilated, dimension_numbers=LAYOUT)
+
+
+def convolve(x: jax.Array, kernel: jax.Array, strides: Any, padding: Any) -> jax.Array:
+    """A plain 2-D convolution of NHWC images with an HWIO kernel."""
+    if not on_cpu():
+        return _convolve(x, kernel, strides, padding)
+    if isinstance(padding, str):
+        padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
+    return _cpu(x, kernel, tuple(strides), tuple(map(tuple, padding)))
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _cpu(x: jax.Array, kernel: jax.Array, strides: tuple[int, ...], padding: Pairs) -> jax.Array:
+    return _convolve(x, kernel, strides, padding)
+
+
+def _forward(x: jax.Array, kernel: jax.Array, *settings: Any) -> tuple[jax.Array, Any]:
+    return _cpu(x, kernel, *settings), (x, kernel)
+
+
+def _backward(
+    strides: tuple[int, ...], padding: Pairs, saved: Any, dy: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    x, kernel = saved
+    to_input, to_kernel = [], []
+    for axis, (stride, (low, _)) in enumerate(zip(strides, padding, strict=True)):
+        size, window = x.shape[1 + axis], kernel.shape[axis]
+        reach = (dy.shape[1 + axis] - 1) * stride + 1
+        to_input.append((window - 1 - low, size - reach + low))
+        to_kernel.append((low, reach + window - 1 - size - low))
+    flipped = jnp.flip(kernel, (0, 1)).swapaxes(2, 3)
+    dx = _convolve(dy, flipped, (1, 1), to_input, lhs_dilation=strides)
+    x, dy = x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)
+    return dx, _convolve(x, dy, (1, 1), to_kernel, rhs_dilation=strides).transpose(1, 2, 0, 3)
+
+
+_cpu.defvjp(_forward, _backward)

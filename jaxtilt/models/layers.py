@@ -1,0 +1,49 @@
+"""Pieces that the convolutional models share."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from jaxtilt.devices import on_cpu
+from jaxtilt.models.convolution import convolve
+
+
+def standardize(images: jax.Array) -> jax.Array:
+    """Pixels at about zero mean and unit spread, with a channel axis."""
+    return (images.reshape(*images.shape[:3], -1) - 0.5) * 4
+
+
+def compute_dtype(train: bool) -> Any:
+    """bfloat16 while training on an accelerator. Weights, and all evaluation, stay in float32."""
+    return jnp.bfloat16 if train and not on_cpu() else jnp.float32
+
+
+def conv(features: int, size: int, stride: int = 1, **options: Any) -> nn.Conv:
+    """A square convolution with He initialisation, padded alike on all sides by default."""
+    return nn.Conv(
+        features,
+        (size, size),
+        stride,
+        kernel_init=nn.initializers.variance_scaling(2, "fan_in", "normal"),
+        conv_general_dilated=_convolve,
+        **{"padding": size // 2, **options},
+    )
+
+
+def norm_relu(x: jax.Array, train: bool, axis_name: str | None) -> jax.Array:
+    """BatchNorm and ReLU. `axis_name` shares the statistics across a ``pmap``."""
+    norm = nn.BatchNorm(not train, momentum=0.9, dtype=compute_dtype(train), axis_name=axis_name)
+    return nn.relu(norm(x))
+
+
+def max_pool(x: jax.Array) -> jax.Array:
+    """2×2 pooling, as a reshape: its gradient is much cheaper than a sliding window's."""
+    count, rows, columns, channels = x.shape
+    x = x[:, : rows // 2 * 2, : columns // 2 * 2]
+    return x.reshape(count, rows // 2, 2, columns // 2, 2, channels).max((2, 4))
+
+
+def _convolve(x: jax.Array, kernel: jax.Array, strides: Any, padding: Any, **_: Any) -> jax.Array:
+    return convolve(x, kernel, strides, padding)

@@ -1,0 +1,21 @@
+"""Training: `train` for a whole run, `epochs` to follow one, `train_step` for your own loop."""
+
+from jaxtilt.training.augmentation import augment
+from jaxtilt.training.loop import Context, DivergedError, Transform, epochs, start, train
+from jaxtilt.training.recipe import Recipe
+from jaxtilt.training.step import Batch, TrainState, init_state, train_step
+
+__all__ = [
+    "Batch",
+    "Context",
+    "DivergedError",
+    "Recipe",
+    "TrainState",
+    "Transform",
+    "augment",
+    "epochs",
+    "init_state",
+    "start",
+    "train",
+    "train_step",
+]

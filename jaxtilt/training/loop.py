@@ -1,0 +1,215 @@
+"""The one training loop. Clean, poisoned and other training differ only in a batch transform."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxtilt.classifier import as_classifier, logits
+from jaxtilt.devices import AXIS, data_mesh, on_cpu, replicate
+from jaxtilt.goals import as_labels
+from jaxtilt.images import Array, as_float, checked
+from jaxtilt.progress import progress
+from jaxtilt.training.augmentation import augment
+from jaxtilt.training.recipe import Recipe
+from jaxtilt.training.step import Batch, Totals, TrainState, init_state, train_step
+
+_INIT, _ORDER, _STEP = range(3)
+
+
+class Context(NamedTuple):
+    """What a batch transform may use.
+
+    Attributes:
+        key: a fresh key for this step.
+        epoch: the epoch's number, from 0.
+        progress: the share of all steps that is done, from 0 to 1.
+        model, variables: the model being trained, at its present weights.
+    """
+
+    key: jax.Array
+    epoch: jax.Array
+    progress: jax.Array
+    model: nn.Module
+    variables: dict[str, Any]
+
+
+Transform = Callable[[Context, Batch], Batch]
+
+
+class DivergedError(ValueError):
+    """Training blew up."""
+
+
+class _Plan(NamedTuple):
+    """The static half of a training run: each new one compiles a program."""
+
+    model: nn.Module
+    recipe: Recipe
+    examples: int
+    classes: int
+    mesh: Mesh
+
+
+def train(
+    key: jax.Array, model: nn.Module, images: Array, labels: Array, recipe: Recipe, **options: Any
+) -> dict[str, Any]:
+    """Train a Linen model and return its variables. `options` are those of `epochs`."""
+    for state, _ in epochs(key, model, images, labels, recipe, **options):
+        variables = state.variables
+    return jax.tree.map(jnp.asarray, jax.device_get(variables))
+
+
+def start(
+    key: jax.Array, model: nn.Module, images: Array, recipe: Recipe, variables: Any = None
+) -> TrainState:
+    """The state before the first step, with fresh weights or, to fine-tune, with `variables`."""
+    state = _start(model, recipe, len(images), key, np.zeros((1, *images.shape[1:]), np.uint8))
+    return state if variables is None else state._replace(variables=dict(variables))
+
+
+def epochs(
+    key: jax.Array,
+    model: nn.Module,
+    images: Array,
+    labels: Array,
+    recipe: Recipe,
+    *,
+    transform: Transform | None = None,
+    state: TrainState | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Iterator[tuple[TrainState, dict[str, float]]]:
+    """Train, and yield the state and the metrics after each epoch.
+
+    All randomness follows from `key` and the step count, so a run that resumes from a yielded
+    state ends as an uninterrupted one does. The next epoch reuses a yielded state's memory: copy
+    what you want to keep.
+
+    Args:
+        key: a JAX random key.
+        model: a Linen module from float images to logits. It is called with ``train=True`` if it
+            takes that.
+        images: uint8 or floats in [0, 1]. They stay on the devices in that dtype.
+        labels: class numbers.
+        recipe: how to train. Its batch is split over the devices, evenly or not.
+        transform: ``(Context, Batch) -> Batch``, applied after augmentation. Make it a pytree,
+            such as a ``Partial``, and new values in it compile nothing.
+        state: where to go on from; by default `start`.
+        devices: by default all, on all hosts.
+
+    Raises:
+        DivergedError: if the loss or the weights blow up.
+    """
+    images, labels = checked(images), as_labels(labels)
+    if not len(images) or len(labels) != len(images):
+        raise ValueError(f"there are {len(images)} images and {len(labels)} labels to train on")
+    state = start(key, model, images, recipe) if state is None else state
+    one = jax.ShapeDtypeStruct((1, *images.shape[1:]), jnp.float32)
+    classes = jax.eval_shape(logits, as_classifier(model, state.variables), one).shape[1]
+    if labels.max() >= classes:
+        raise ValueError(f"the labels go up to {labels.max()}, but the model has {classes} classes")
+
+    plan = _Plan(model, recipe, len(images), classes, data_mesh(devices))
+    per_epoch, first = recipe.steps_per_epoch(len(images)), int(state.step)
+    if first % per_epoch or first >= per_epoch * recipe.epochs:
+        raise ValueError(f"step {first} is not the start of one of this recipe's epochs")
+    transform = None if transform is None else as_classifier(transform)
+    # The round trip copies the caller's state, whose memory would otherwise be reused.
+    state = replicate(jax.tree.map(np.array, state), plan.mesh)
+    shared = replicate((key, images, labels, transform), plan.mesh)
+    # On CPU, XLA runs a loop's convolution gradients slowly, so there the host drives each step.
+    per_call = 1 if on_cpu() else per_epoch
+
+    with progress("training", recipe.epochs * per_epoch - first, "step") as bar:
+        for epoch in range(first // per_epoch, recipe.epochs):
+            order, totals = _order(key, epoch, len(images), recipe), np.zeros(3)
+            for call in range(0, per_epoch, per_call):
+                state, sums = _steps(plan, state, order[call : call + per_call], *shared)
+                totals += np.asarray(sums)
+                bar.update(per_call)
+                if not np.isfinite(totals).all():
+                    break
+            loss, correct, weight = totals
+            if not (loss / weight < 100 * math.log(classes) and _finite(state.variables)):
+                raise DivergedError(
+                    f"training diverged in epoch {epoch + 1} (loss {loss / weight:.3g}); "
+                    f"lower recipe.learning_rate from {recipe.learning_rate:g}"
+                )
+            bar.set_postfix(loss=f"{loss / weight:.3f}", refresh=False)
+            metrics = {"loss": float(loss / weight), "train_accuracy": float(correct / weight)}
+            yield state, {"epoch": epoch + 1, **metrics}
+
+
+def _order(key: jax.Array, epoch: int, examples: int, recipe: Recipe) -> np.ndarray:
+    """An epoch's indices, a row per step. Those of `examples` or more fill up the last row."""
+    seed = [*np.asarray(jax.random.key_data(key)).tolist(), _ORDER, epoch]
+    order = np.random.default_rng(seed).permutation(examples).astype(np.int32)
+    order = np.resize(order, recipe.steps_per_epoch(examples) * recipe.batch_size)
+    order[examples:] += examples
+    return order.reshape(-1, recipe.batch_size)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _start(model: nn.Module, recipe: Recipe, examples: int, key: Any, images: Any) -> TrainState:
+    return init_state(jax.random.fold_in(key, _INIT), model, recipe.build(examples), images)
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _steps(
+    plan: _Plan,
+    state: TrainState,
+    order: jax.Array,
+    key: jax.Array,
+    images: jax.Array,
+    labels: jax.Array,
+    transform: Transform | None,
+) -> tuple[TrainState, jax.Array]:
+    model, recipe, examples, classes, mesh = plan
+    per_epoch = recipe.steps_per_epoch(examples)
+
+    def step(state: TrainState, places: jax.Array) -> tuple[TrainState, Totals]:
+        keys = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, _STEP), state.step), 3)
+        places = jax.lax.with_sharding_constraint(places, NamedSharding(mesh, PartitionSpec(AXIS)))
+        indices = places % examples
+        pixels = augment(
+            keys[0],
+            images[indices],
+            flip=recipe.flip,
+            shift=recipe.shift,
+            rotation=recipe.rotation,
+            cutout=recipe.cutout,
+        )
+        weights = (places < examples).astype(jnp.float32) / min(recipe.batch_size, examples)
+        targets = jax.nn.one_hot(labels[indices], classes, dtype=jnp.float32)
+        batch = Batch(as_float(pixels), targets, weights, indices)
+        if transform is not None:
+            done = state.step / (per_epoch * recipe.epochs)
+            context = Context(keys[1], state.step // per_epoch, done, model, state.variables)
+            batch = transform(context, batch)
+        return train_step(
+            keys[2],
+            model,
+            recipe.build(examples),
+            state,
+            batch,
+            temperature=recipe.temperature,
+            label_smoothing=recipe.label_smoothing,
+        )
+
+    if len(order) == 1:
+        state, totals = step(state, order[0])
+    else:
+        state, totals = jax.lax.scan(step, state, order)
+    result = state, jnp.stack([total.sum() for total in totals])
+    return jax.lax.with_sharding_constraint(result, NamedSharding(mesh, PartitionSpec()))
+
+
+@jax.jit
+def _finite(tree: Any) -> jax.Array:
+    return jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(tree)))
