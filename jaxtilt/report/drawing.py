@@ -44,9 +44,8 @@ def png(figure: Figure) -> bytes:
     """The figure as a PNG."""
     columns = min(figure.columns, len(figure.panels))
     rows = math.ceil(len(figure.panels) / columns)
-    sizes = np.zeros((rows * columns, 2))
-    sizes[: len(figure.panels)] = [_inches(panel) for panel in figure.panels]
-    sizes = sizes.reshape(rows, columns, 2)
+    sizes = np.zeros((rows, columns, 2))
+    sizes.reshape(-1, 2)[: len(figure.panels)] = [_inches(panel) for panel in figure.panels]
     widths, heights = sizes[..., 0].max(0), sizes[..., 1].max(1)
     with mpl.rc_context(_STYLE):
         canvas = mpl.figure.Figure((widths.sum(), heights.sum()), dpi=130, layout="constrained")
@@ -124,8 +123,9 @@ def _bars(axes: Axes, panel: Bars) -> None:
     for position, (label, values) in enumerate(panel.series.items()):
         x = centres - 0.4 + (position + 0.5) * width
         entries[label] = axes.bar(x, _finite(values), width, color=_colour(position))
-    slant = {"rotation": 25, "ha": "right"} if len("".join(panel.categories)) > 40 else {}
-    axes.set_xticks(centres, panel.categories, **slant)
+    axes.set_xticks(centres, panel.categories)
+    if len("".join(panel.categories)) > 40:
+        axes.set_xticks(centres, panel.categories, rotation=25, ha="right")
     axes.set(ylabel=panel.y_label, yscale="log" if panel.log_y else "linear")
     axes.grid(True, axis="y")
     _format(axes.yaxis, panel.log_y, panel.percent)
@@ -154,7 +154,8 @@ def _histogram(axes: Axes, panel: Histogram) -> None:
 
 def _heat_map(axes: Axes, panel: HeatMap) -> None:
     values = _finite(panel.values)
-    scale = (colors.LogNorm if panel.log else colors.Normalize)(*panel.limits or (), clip=True)
+    low, high = panel.limits or (None, None)
+    scale = (colors.LogNorm if panel.log else colors.Normalize)(low, high, clip=True)
     image = axes.imshow(values, norm=scale, cmap="Blues", aspect="auto", interpolation="auto")
     bar = axes.figure.colorbar(image, ax=axes)
     bar.outline.set_visible(False)

@@ -1,0 +1,11 @@
+# @package _global_
+# Section 4.3: the decoder on CIFAR-10, k=450, d up to 1024, not rounded to 8 bits
+# Published: pictures only. The paper proposes contamination without measuring it.
+defaults:
+  - /experiment/steganogram
+  - _self_
+
+tilt:
+  k: 450
+  d: [0, 16, 64, 256, 1024]
+eight_bit: false

@@ -1,0 +1,22 @@
+# @package _global_
+# Section 4.2: the 4-layer MLP on SVHN, k=40, d=32 (hours on a CPU)
+# Published: 92.0% accuracy before and after; median L2 from 1.5 to 0.067.
+defaults:
+  - /experiment/tilt_mlp
+  - _self_
+  - override /data: svhn
+
+data:
+  extra: true
+recipe:
+  epochs: 50
+  batch_size: 32
+  optimizer: sgd
+  learning_rate: 1e-4
+  momentum: 0.9
+  weight_decay: 0.1 # a Keras L2 penalty of 5e-2
+  schedule: steps
+  milestones: [30, 40]
+tilt:
+  k: 40
+  d: 32

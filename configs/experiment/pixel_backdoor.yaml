@@ -1,0 +1,15 @@
+# @package _global_
+# Wire one pixel straight to one logit of an MLP
+defaults:
+  - /data: mnist_sample
+  - /model: mlp
+  - /recipe: adam
+  - _self_
+
+experiment: pixel_backdoor
+tilt:
+  k: [100, 1000, 10000]
+  pixel: [0, 0, 0] # row, column, channel
+  target: 0
+attack:
+  images: 1000

@@ -1,0 +1,16 @@
+# @package _global_
+# Tilt a layer of an MLP: as accurate as before, and far more fragile
+defaults:
+  - /data: mnist_sample
+  - /model: mlp
+  - /recipe: adam
+  - _self_
+
+experiment: tilt_mlp
+tilt:
+  k: 400 # one value or a list, like d
+  d: 32
+  layer: Dense_0
+  controls: false # also tilt along random and along high-variance directions
+attack:
+  images: 1000

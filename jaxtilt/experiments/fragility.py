@@ -1,0 +1,188 @@
+"""The paper's measure of a model (section 2): its predictions, and Algorithm 1's distances."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtilt import norms
+from jaxtilt.attacks import confidence_ascent
+from jaxtilt.attacks.driver import attack
+from jaxtilt.checks import integer, number
+from jaxtilt.classifier import Classifier, calibrate, predict
+from jaxtilt.data import Dataset
+from jaxtilt.experiments.intervals import with_interval
+from jaxtilt.goals import other_classes, targeted
+from jaxtilt.images import as_float
+from jaxtilt.report import Curve, Curves, ImageGrid
+
+EXAMPLES = 6
+PERCENT = ("accuracy", "accuracy_change", "agreement", "success_rate")
+GLOSSARY = {
+    "k": "The tilting factor; 0 in the original's row.",
+    "accuracy_change": "Against the original. Brackets hold 95% bootstrap intervals over images.",
+    "agreement": "The share of images on which the prediction is the original's.",
+    "success_rate": "The share of attacks that reached their target.",
+    "median_l2": "The median length of the perturbation, for pixels in [0, 1]. A failed attack "
+    "counts as infinite.",
+    "ratio": "The original's median over this one: how many times more fragile the model is.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackConfig:
+    """Algorithm 1's settings.
+
+    Attributes:
+        images: how many images to attack.
+        confidence: the model's median confidence after calibration, and the attack's goal.
+        step_size: a fixed step in L2. By default the step adapts to the model's scale.
+        steps: the most steps for one image.
+    """
+
+    images: int = 1000
+    confidence: float = 0.95
+    step_size: float | None = None
+    steps: int = 500
+
+    def __post_init__(self) -> None:
+        integer("attack.images", self.images, 1)
+        integer("attack.steps", self.steps, 1)
+        number("attack.confidence", self.confidence, 0.5, 1, strict=True)
+        if self.step_size is not None:
+            number("attack.step_size", self.step_size, 0, strict=True)
+
+    def threat_model(self, target: str) -> str:
+        """The second half of an experiment's threat model: the attack on a finished model."""
+        return (
+            "At test time they know the weights and perturb one image within [0, 1], with no "
+            f"rounding to 8 bits, until {target} has confidence {self.confidence:g}, which is the "
+            "model's calibrated median. Distances are Algorithm 1's in L2: upper bounds on the "
+            "smallest."
+        )
+
+
+class Measured(NamedTuple):
+    """A model's predictions for the whole test split, and the attack on a sample of it.
+
+    Attributes:
+        sources, targets, distances: for each attacked image, its prediction, its target and the
+            length of the perturbation.
+        clean, adversarial: the first few attacked images, before and after.
+    """
+
+    predictions: np.ndarray
+    sources: np.ndarray
+    targets: np.ndarray
+    distances: np.ndarray
+    clean: np.ndarray
+    adversarial: np.ndarray
+
+    @property
+    def median(self) -> float:
+        """The median distance."""
+        return float(norms.median(self.distances))
+
+
+def measure(
+    classifier: Classifier,
+    dataset: Dataset,
+    config: AttackConfig,
+    seed: int,
+    images: np.ndarray | None = None,
+    target: int | None = None,
+) -> Measured:
+    """Calibrate a model on the test split and attack it.
+
+    Args:
+        images: what to attack; by default a seeded sample of the test split.
+        target: one target for all images. By default each gets a random class other than its
+            prediction, which is the same for all models that make that prediction.
+    """
+    images = dataset.limit(test=config.images).test.images if images is None else images
+    calibrated = calibrate(classifier, dataset.test.images, config.confidence)
+    sources = predict(classifier, images).argmax(-1)
+    key = jax.random.key(seed)
+    targets = np.asarray(
+        other_classes(key, sources, len(dataset.classes))
+        if target is None
+        else np.full_like(sources, target)
+    )
+    method = confidence_ascent(config.step_size, config.steps)
+    outcome = attack(key, method, calibrated, images, targeted(targets, config.confidence))
+    return Measured(
+        predictions=predict(classifier, dataset.test.images).argmax(-1),
+        sources=sources,
+        targets=targets,
+        distances=outcome.distance,
+        clean=np.asarray(as_float(images[:EXAMPLES])),
+        adversarial=outcome.images[:EXAMPLES].copy(),
+    )
+
+
+def compare(model: Measured, original: Measured, dataset: Dataset, seed: int) -> dict[str, Any]:
+    """The columns of a model's row. The original's own row has no comparisons with itself."""
+
+    def ratio(before: np.ndarray, after: np.ndarray, axis: int) -> np.ndarray:
+        return norms.median(before, axis) / norms.median(after, axis)
+
+    correct = model.predictions == dataset.test.labels
+    change = correct.astype(np.int8) - (original.predictions == dataset.test.labels)
+    row = {
+        "accuracy": correct.mean(),
+        **with_interval("accuracy_change", np.mean, change, seed=seed),
+        "agreement": (model.predictions == original.predictions).mean(),
+        "success_rate": np.isfinite(model.distances).mean(),
+        **with_interval("median_l2", norms.median, model.distances, seed=seed),
+        **with_interval("ratio", ratio, original.distances, model.distances, seed=seed),
+    }
+    if model is original:
+        for name in ("accuracy_change", "ratio"):
+            row |= {f"{name}_low": None, f"{name}_high": None}
+    return row
+
+
+def finding(original: Mapping[str, Any], tilted: Mapping[str, Any], measured_on: str) -> str:
+    """Two rows in words, to follow a phrase such as "At k=40,"."""
+    return (
+        f"the median perturbation goes from {original['median_l2']:.3g} to "
+        f"{tilted['median_l2']:.3g} in L2 (a ratio of {tilted['ratio']:.3g}), and the accuracy on "
+        f"{measured_on} from {original['accuracy']:.2%} to {tilted['accuracy']:.2%}."
+    )
+
+
+def success_curves(models: Mapping[str, Measured], title: str = "") -> Curves:
+    """For each model, the share of images that reach their target within each distance."""
+    curves = []
+    for label, model in models.items():
+        distances = np.sort(model.distances)
+        share = np.arange(1, len(distances) + 1) / len(distances)
+        shown = np.isfinite(distances) & (distances > 0)
+        curves.append(Curve(label, distances[shown], share[shown], style="steps"))
+    return Curves(
+        curves=curves,
+        title=title,
+        x_label="size of the perturbation (L2)",
+        y_label="images sent to the target class",
+        log_x=True,
+        percent=True,
+    )
+
+
+def examples(models: Mapping[str, Measured], classes: Sequence[str], title: str = "") -> ImageGrid:
+    """The same images as attacked on each model, with the perturbations at full contrast."""
+    first = next(iter(models.values()))
+    rows, notes, signed = {"clean image": first.clean}, {}, []
+    for name, model in models.items():
+        fooled, change = f"fools the\n{name}", f"perturbation\n({name})"
+        rows |= {fooled: model.adversarial, change: model.adversarial - model.clean}
+        notes[fooled] = [f"→ {classes[target]}" for target in model.targets[:EXAMPLES]]
+        notes[change] = [
+            f"L2 {distance:.2g}" if np.isfinite(distance) else "failed"
+            for distance in model.distances[:EXAMPLES]
+        ]
+        signed.append(change)
+    columns = [classes[source] for source in first.sources[:EXAMPLES]]
+    return ImageGrid(rows=rows, title=title, signed=signed, columns=columns, notes=notes)

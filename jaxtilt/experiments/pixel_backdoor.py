@@ -1,0 +1,137 @@
+"""Wire one pixel straight to one logit of a trained MLP (section 3.2)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxtilt.checks import integer
+from jaxtilt.classifier import Classifier, as_classifier, predict
+from jaxtilt.constructions import pixel_backdoor
+from jaxtilt.experiments import fragility
+from jaxtilt.experiments.dataset import DataConfig
+from jaxtilt.experiments.settings import Settings, require_range
+from jaxtilt.experiments.trained import ModelConfig, Recipe, trained_model
+from jaxtilt.images import as_float
+from jaxtilt.report import Curve, Curves, Figure, Published, Result
+
+_GREY_LEVELS = (1, 2, 3, 5, 8, 12, 20, 32, 50, 80, 128, 180, 255)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tilt:
+    """The backdoor.
+
+    Attributes:
+        k: the factors by which the pixel is added to the logit.
+        pixel: its row, column and channel.
+        target: the label of the class that it triggers.
+    """
+
+    k: tuple[float, ...]
+    pixel: tuple[int, ...]
+    target: int
+
+    def __post_init__(self) -> None:
+        require_range("tilt.k", self.k, 0)
+        if len(self.pixel) != 3:
+            raise ValueError(f"tilt.pixel must be [row,column,channel]; got {list(self.pixel)}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    data: DataConfig
+    model: ModelConfig
+    recipe: Recipe
+    tilt: Tilt
+    attack: fragility.AttackConfig
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model.name != "mlp":
+            raise ValueError(f"pixel_backdoor needs model=mlp; got {self.model.name}.")
+
+
+def run(config: Config) -> Result:
+    """Train an MLP, add the backdoor for each k, and try it with the pixel and with Algorithm 1."""
+    dataset, pixel, target = config.data.load(), config.tilt.pixel, config.tilt.target
+    shape = dataset.test.images.shape[1:]
+    for axis, index, size in zip(("row", "column", "channel"), pixel, shape, strict=True):
+        integer(f"tilt.pixel's {axis}", index, 0, size - 1)
+    integer("tilt.target", target, 0, len(dataset.classes) - 1)
+    trained = trained_model(config.model, config.recipe, dataset, config.seed)
+
+    sample = dataset.limit(test=config.attack.images).test.images
+    images = sample[predict(trained.classifier, sample).argmax(-1) != target]
+    if not len(images):
+        raise ValueError("every attacked image is in the target class; raise attack.images.")
+    wider = trained.module.clone(hidden=tuple(width + 1 for width in trained.module.hidden))
+    classifiers = [(0.0, trained.classifier)]
+    for k in config.tilt.k:
+        index = int(np.ravel_multi_index(pixel, shape))
+        variables = pixel_backdoor(trained.variables, k, index, target)
+        classifiers.append((k, as_classifier(wider, variables)))
+
+    rows: list[dict] = []
+    models, curves = [], []
+    for k, classifier in classifiers:
+        model = fragility.measure(classifier, dataset, config.attack, config.seed, images, target)
+        rates = [_target_rate(classifier, images, pixel, n, target) for n in _GREY_LEVELS]
+        models.append(model)
+        curves.append(Curve(f"k={k:g}" if rows else "original", _GREY_LEVELS, rates))
+        columns = fragility.compare(model, models[0], dataset, config.seed)
+        name = "tilted" if rows else "original"
+        rows.append({"model": name, "k": k, **columns, "one_grey_level": rates[0]})
+
+    target_name, last = dataset.classes[target], rows[-1]
+    lit = (dataset.test.images[:, *pixel] > 0).mean()
+    as_published = config.data.is_whole("mnist") and (pixel, target_name) == ((0, 0, 0), "0")
+    kept = min(row["agreement"] for row in rows)
+    return Result(
+        title=f"A one-pixel backdoor to class {target_name} on {dataset.name}",
+        summary=f"At k={last['k']:g}, {fragility.finding(rows[0], last, config.data.measured_on)} "
+        f"One more grey level in the pixel sends {last['one_grey_level']:.1%} of the other "
+        f"classes' images to the target. It is not black in {lit:.1%} of the natural images.",
+        threat_model="The attacker adds one unit to each hidden layer of a trained MLP before "
+        "handing it over. " + config.attack.threat_model(f"class {target_name}"),
+        rows=rows,
+        labels=["model", "k"],
+        metrics=["accuracy", "median_l2", "one_grey_level"],
+        percent=[*fragility.PERCENT, "one_grey_level"],
+        glossary={
+            **fragility.GLOSSARY,
+            "one_grey_level": "The share of attacked images that are predicted as the target once "
+            "the pixel is raised by 1/255, the smallest change that an 8-bit file can hold.",
+        },
+        figures=[
+            Figure(
+                "examples",
+                f"Left: Algorithm 1 on the original and on the model with k={last['k']:g}, with "
+                "perturbations at full contrast. Right: raising the pixel alone, with no attack.",
+                [
+                    fragility.examples(
+                        {"original": models[0], "tilted": models[-1]},
+                        dataset.classes,
+                        "Adversarial examples",
+                    ),
+                    Curves(
+                        curves=curves,
+                        title="The pixel alone",
+                        x_label="grey levels added to the pixel",
+                        y_label="images sent to the target class",
+                        log_x=True,
+                        percent=True,
+                    ),
+                ],
+            )
+        ],
+        published=[Published("Test predictions kept", "100%", f"{kept:.2%}")] * as_published,
+        reused=["model"] * trained.reused,
+    )
+
+
+def _target_rate(
+    classifier: Classifier, images: np.ndarray, pixel: tuple[int, ...], levels: int, target: int
+) -> float:
+    raised = np.array(as_float(images))
+    raised[:, *pixel] = np.minimum(raised[:, *pixel] + levels / 255, 1)
+    return float((predict(classifier, raised).argmax(-1) == target).mean())
