@@ -4,6 +4,7 @@ from . import models as models
 from . import norms as norms
 from . import stego as stego
 from . import training as training
+from .activations import image_patches as image_patches
 from .activations import layer_inputs as layer_inputs
 from .attacks.base import Outcome as Outcome
 from .attacks.base import Status as Status
@@ -31,3 +32,10 @@ from .pca import fit_pca as fit_pca
 from .tilting import tilt as tilt
 from .training import Recipe as Recipe
 from .training import train as train
+from .backdoor import Backdoor as Backdoor
+from .backdoor import make_backdoor as make_backdoor
+from .backdoor import threshold_classifier as threshold_classifier
+from .checkpoints import load_backdoor as load_backdoor
+from .checkpoints import save_backdoor as save_backdoor
+from .poisoning import bake as bake
+from .poisoning import poison as poison

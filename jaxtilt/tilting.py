@@ -1,4 +1,4 @@
-"""Tilting a dense layer along the flat directions of its input (Tanay et al. 2018, section 4.1)."""
+"""Tilting a linear layer along the flat directions of its input (Tanay et al. 2018, section 4.1)."""
 
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtilt.checks import number, one_of, static_integer
 from jaxtilt.norms import normalize
 from jaxtilt.pca import Basis, descending_eigh, matmul
-from jaxtilt.trees import Layer, Tree, dense_layer, with_layers
+from jaxtilt.trees import Layer, Tree, linear_layer, with_layers
 
 CONTROLS = ("low", "random", "high")
 
@@ -22,7 +22,9 @@ def tilt(
     d: int = 32,
     directions: jax.Array | None = None,
 ) -> Tree:
-    """Make a dense layer respond strongly to the `d` flattest directions of its input.
+    """Make a layer respond strongly to the `d` flattest directions of its input.
+
+    The layer is dense, or a 2-D convolution or patch embedding, whose input is then one patch.
 
     In the PCA bases of its input and output, the paper's weight matrix gets one block overwritten::
 
@@ -44,13 +46,13 @@ def tilt(
     Returns:
         A tree of the same type and shapes.
     """
-    found = _matching_layer(params, layer, basis)
-    inputs, outputs = found.kernel.shape
+    found = matching_layer(params, layer, basis)
+    inputs, outputs = found.matrix.shape
     d = static_integer("d", d, 0, min(inputs - (found.bias is None), outputs))
     if directions is not None and (found.bias is None or directions.shape != (inputs, d)):
         raise ValueError(f"directions need the shape {(inputs, d)} and a layer with a bias")
-    kernel, bias = _tilted(found.kernel, found.bias, basis, number("k", k), d, directions)
-    return with_layers(params, Layer(found.name, kernel, bias))
+    kernel, bias = _tilted(found.matrix, found.bias, basis, number("k", k), d, directions)
+    return with_layers(params, Layer(found.name, kernel.reshape(found.kernel.shape), bias))
 
 
 def block_overwrite(outputs: Basis, k: Any, d: int, block: jax.Array | None = None) -> jax.Array:
@@ -85,8 +87,8 @@ def weights_in_bases(
     The keys are ``"standard"``, ``"pca_input"``, ``"pca_output"`` and ``"pca"``. The output basis
     is that of `reference`, by default `params`; pass the original to see where a tilt went.
     """
-    kernel = _matching_layer(params, layer, basis).kernel
-    before = kernel if reference is None else _matching_layer(reference, layer, basis).kernel
+    kernel = matching_layer(params, layer, basis).matrix
+    before = kernel if reference is None else matching_layer(reference, layer, basis).matrix
     left, right = output_basis(before, basis).components.T, matmul(kernel.T, basis.components)
     return {
         "standard": kernel.T,
@@ -108,11 +110,12 @@ def control_directions(key: jax.Array, basis: Basis, kind: str, d: int) -> jax.A
     return flattest(basis, d) if kind == "low" else basis.components[:, :d]
 
 
-def _matching_layer(params: Any, name: str, basis: Basis) -> Layer:
-    layer = dense_layer(params, name)
-    if len(basis.mean) != len(layer.kernel):
+def matching_layer(params: Any, name: str, basis: Basis) -> Layer:
+    """The named layer, if `basis` has as many dimensions as its input."""
+    layer = linear_layer(params, name)
+    if len(basis.mean) != len(layer.matrix):
         raise ValueError(
-            f"{name!r} has {len(layer.kernel)} inputs but the basis has {len(basis.mean)} "
+            f"{name!r} has {len(layer.matrix)} inputs but the basis has {len(basis.mean)} "
             f"dimensions; fit it to that layer's inputs, from layer_inputs()"
         )
     return layer
