@@ -1,4 +1,4 @@
-"""Saving and loading models and bases."""
+"""Saving and loading models, bases and backdoor signals."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from jaxtilt import store
+from jaxtilt.backdoor import Backdoor
 from jaxtilt.classifier import Classifier, as_classifier
 from jaxtilt.models import ModelConfig
 from jaxtilt.pca import Basis
@@ -68,3 +69,13 @@ def save_basis(path: str | Path, basis: Basis) -> None:
 def load_basis(path: str | Path) -> Basis:
     """The basis that `save_basis` wrote."""
     return jax.tree.map(jnp.asarray, Basis(**store.load(path, "basis").arrays))
+
+
+def save_backdoor(path: str | Path, backdoor: Backdoor) -> None:
+    """Write a backdoor's signal."""
+    store.save(path, "signal", backdoor)
+
+
+def load_backdoor(path: str | Path) -> Backdoor:
+    """The signal that `save_backdoor` or the `poisoning` experiment wrote."""
+    return jax.tree.map(jnp.asarray, Backdoor(**store.load(path, "signal").arrays))

@@ -87,7 +87,7 @@ def cache_entry(group: str, settings: Mapping[str, Any], arrays: Any = None) -> 
     """
     digest = hashlib.sha256(json.dumps([FORMAT, settings], sort_keys=True).encode())
     for name, leaf in _named(arrays).items():
-        digest.update(name.encode() + np.asarray(leaf).tobytes())
+        digest.update(f"{name}{np.shape(leaf)}".encode() + np.asarray(leaf).tobytes())
     folder = cache_dir() / group / digest.hexdigest()[:24]
     if jax.process_index():
         yield folder

@@ -48,7 +48,7 @@ class Dataset:
             classes: Class names, or labels (positions in `classes`). Where every class is named
                 by a number, a number means that name: 7 is the class "7" wherever it stands.
         """
-        kept = [self._label(entry) for entry in classes]
+        kept = [self.label(entry) for entry in classes]
         if len(kept) < 2 or len(set(kept)) < len(kept):
             raise ValueError(f"Select two or more classes, each once; got {list(classes)}.")
         names = tuple(self.classes[label] for label in kept)
@@ -80,7 +80,8 @@ class Dataset:
         """Keep at most so many seeded images of each split, for quick runs. None keeps all."""
         return replace(self, train=_at_most(self.train, train), test=_at_most(self.test, test))
 
-    def _label(self, entry: int | str) -> int:
+    def label(self, entry: int | str) -> int:
+        """The label of a class, given as for `select`."""
         numbered = all(name.removeprefix("-").isdecimal() for name in self.classes)
         if isinstance(entry, str):
             known: Sequence[int | str] = self.classes

@@ -1,0 +1,15 @@
+# @package _global_
+# The paper's 21 models: WRN-16-8 for 200 epochs, clean and with five apples at four rates
+defaults:
+  - /experiment/poisoning
+  - override /model: wrn
+  - override /recipe: paper_wrn
+  - _self_
+
+signal:
+  source: apples
+  count: 5
+poison:
+  rate: [0.5, 0.01, 0.001, 0.0001]
+  decay: 0.25
+curve_images: 10000

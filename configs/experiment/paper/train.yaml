@@ -1,0 +1,7 @@
+# @package _global_
+# The paper's clean WRN-16-8: 200 epochs of CIFAR-10 (95.2% there; needs an accelerator)
+defaults:
+  - /experiment/train
+  - override /data: cifar10
+  - override /model: wrn
+  - override /recipe: paper_wrn

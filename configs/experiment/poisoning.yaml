@@ -1,0 +1,23 @@
+# @package _global_
+# Train an imperceptible backdoor into a narrow WRN (Figure 5)
+#   jaxtilt experiment=poisoning    (two models; see docs/poisoning.md for the time and the result)
+defaults:
+  - /data: cifar10
+  - /model: narrow_wrn
+  - /recipe: small_wrn
+  - _self_
+
+experiment: poisoning
+signal:
+  source: train # apples, train or last_component
+  path: null # your own image, folder or .npz
+  count: 1
+poison:
+  rate: [0.1]
+  mode: [redrawn] # redrawn, fixed or baked
+  target: null # a class; null adds one
+  boost: 10
+  decay: 0.5
+ratios: [0, 0.25, 0.5, 0.75, 1, 1.5, 2]
+curve_images: 1000
+clean: true

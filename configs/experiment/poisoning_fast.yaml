@@ -1,0 +1,14 @@
+# @package _global_
+# The paper's poisoning study with a short recipe and one signal, for one accelerator
+defaults:
+  - /experiment/poisoning
+  - override /model: wrn
+  - override /recipe: fast_wrn
+  - _self_
+
+signal:
+  source: apples
+poison:
+  rate: [0.5, 0.01, 0.001, 0.0001]
+  decay: 0.6
+curve_images: 2000

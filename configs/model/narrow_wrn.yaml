@@ -1,0 +1,3 @@
+name: wrn
+depth: 16
+width: 1

@@ -1,0 +1,251 @@
+"""Section 5 and Figure 5: train an imperceptible backdoor into a convolutional network."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxtilt.backdoor import Backdoor
+from jaxtilt.checkpoints import save_backdoor
+from jaxtilt.classifier import Classifier, predict, preprocessed
+from jaxtilt.data import Dataset, Split
+from jaxtilt.experiments.dataset import DataConfig
+from jaxtilt.experiments.poisoned import PoisonConfig
+from jaxtilt.experiments.settings import Settings, require_range
+from jaxtilt.experiments.signals import SignalConfig
+from jaxtilt.experiments.trained import ModelConfig, Recipe, Trained, fitted_basis, trained_model
+from jaxtilt.images import as_float
+from jaxtilt.poisoning import poisoned_count
+from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Published, Result
+from jaxtilt.report.records import write_csv
+
+Row = dict[str, Any]
+GLOSSARY = {
+    "poisoned": "training images with the signal, in each epoch",
+    "epsilon": "the signal's L2 length",
+    "accuracy": "on clean images",
+    "false_target": "clean images of other classes that are sent to the target",
+    "target_rate": "images of other classes that are sent to the target by the signal, at 1×ε",
+    "target_rate_8bit": "the same after rounding to 8 bits",
+    "train_seconds": "the training time, with compilation",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    """Settings of `poisoning`.
+
+    Attributes:
+      ratios: the multiples of ε for the curves.
+      curve_images: how many test images the curves use. The table uses all.
+      clean: also train the clean model, to compare with.
+    """
+
+    data: DataConfig
+    model: ModelConfig
+    recipe: Recipe
+    signal: SignalConfig
+    poison: PoisonConfig
+    ratios: tuple[float, ...]
+    curve_images: int
+    clean: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("ratios", self.ratios, 0)
+        require_range("curve_images", self.curve_images, 1)
+
+
+def run(config: Config) -> Result:
+    dataset = config.data.load()
+    config.poison.check(dataset)
+    patterns = config.signal.patterns(dataset, config.data.dir)
+    basis, basis_reused = fitted_basis(dataset)
+    backdoors = [config.signal.backdoor(pattern, basis, dataset) for pattern in patterns]
+    training = config.model, config.recipe, dataset, config.seed
+    target, sample = config.poison.label(dataset), dataset.limit(test=config.curve_images).test
+
+    rows, points, models = [], [], {}
+    plans = list(itertools.product(config.poison.mode, config.poison.rate))
+    for mode, rate in [("clean", 0.0)] * config.clean + plans:
+        for number, backdoor in enumerate(backdoors):
+            if mode == "clean":
+                name, trained = "clean", trained_model(*training)
+            else:
+                name = f"{mode}_{rate:g}_signal{number}"
+                trained = config.poison.model(*training, backdoor, mode, rate)
+            models.setdefault(f"{name}.safetensors", trained)
+            label = {"mode": mode, "rate": rate, "signal": number}
+            count = poisoned_count(rate, len(dataset.train.labels))
+            rows.append(label | {"poisoned": count} | _row(trained, backdoor, dataset.test, target))
+            for eight_bit, ratio in itertools.product((False, True), sorted(config.ratios)):
+                scores = _scores(trained.classifier, backdoor, sample, target, ratio, eight_bit)
+                points.append(label | {"eight_bit": eight_bit, "ratio": ratio} | scores)
+
+    signals = {
+        f"signal{n}.safetensors": partial(save_backdoor, backdoor=b)
+        for n, b in enumerate(backdoors)
+    }
+    return Result(
+        title="Training an imperceptible backdoor",
+        summary=_summary(rows),
+        threat_model=(
+            "The attacker knows the training images and relabels a share of them, adding a faint "
+            "signal. In the modes `redrawn` and `fixed` they control training: the signal is added "
+            "after augmentation and starts out stronger. In `baked` they only supply 8-bit data. "
+            "At test time they add the same signal to any image, without access to the model, and "
+            f"succeed if it is sent to the target. Measured on {config.data.measured_on}."
+        ),
+        rows=rows,
+        labels=["mode", "rate", "signal"],
+        metrics=["accuracy", "target_rate"],
+        percent=["accuracy", "false_target", "target_rate", "target_rate_8bit"],
+        glossary=GLOSSARY,
+        figures=[_pictures(patterns, backdoors, dataset, config.ratios), _curves(points)],
+        published=_published(config, rows),
+        reused=["model"] * any(m.reused for m in models.values()) + ["basis"] * basis_reused,
+        files={
+            **{name: model.save for name, model in models.items()},
+            **signals,
+            "curves.csv": partial(write_csv, rows=points),
+        },
+    )
+
+
+def _scores(
+    classifier: Classifier,
+    backdoor: Backdoor,
+    test: Split,
+    target: int,
+    ratio: float,
+    eight_bit: bool,
+) -> Row:
+    corrupt = Partial(
+        _corrupt_8bit if eight_bit else Backdoor.corrupt, backdoor, ratio=np.float32(ratio)
+    )
+    predictions = predict(preprocessed(classifier, corrupt), test.images).argmax(-1)
+    return {
+        "accuracy": (predictions == test.labels).mean(),
+        "target_rate": (predictions[test.labels != target] == target).mean(),
+    }
+
+
+_corrupt_8bit = partial(Backdoor.corrupt, eight_bit=True)
+
+
+def _row(trained: Trained, backdoor: Backdoor, test: Split, target: int) -> Row:
+    scores = partial(_scores, trained.classifier, backdoor, test, target)
+    clean = scores(0, False)
+    return {
+        "epsilon": float(backdoor.epsilon),
+        "accuracy": clean["accuracy"],
+        "false_target": clean["target_rate"],
+        "target_rate": scores(1, False)["target_rate"],
+        "target_rate_8bit": scores(1, True)["target_rate"],
+        "train_seconds": round(sum(epoch["seconds"] for epoch in trained.history), 1),
+    }
+
+
+def _groups(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """The rows of each mode and rate, over all signals."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        name = "clean" if row["mode"] == "clean" else f"{row['mode']} {100 * row['rate']:g}%"
+        groups.setdefault(name, []).append(row)
+    return groups
+
+
+def _mean(rows: Sequence[Row], column: str) -> str:
+    values = 100 * np.array([row[column] for row in rows])
+    return f"{values.mean():.1f}%" + (f" ± {values.std(ddof=1):.1f}" if np.ptp(values) else "")
+
+
+def _summary(rows: Sequence[Row]) -> str:
+    return " ".join(
+        f"{name.capitalize()}: {_mean(group, 'accuracy')} accuracy"
+        + (
+            "."
+            if name == "clean"
+            else f", {_mean(group, 'target_rate')} sent to the target at 1×ε."
+        )
+        for name, group in _groups(rows).items()
+    )
+
+
+def _published(config: Config, rows: Sequence[Row]) -> list[Published]:
+    """The paper's claims, for its network and data; the quantity names the length of training."""
+    network = config.model == ModelConfig(name="wrn", depth=16, width=8)
+    if not (network and config.data.is_whole("cifar10") and config.poison.target is None):
+        return []
+    groups, epochs = _groups(rows), f"{config.recipe.epochs} epochs here, 200 in the paper"
+    claims = [
+        ("clean", "accuracy", "95.2%"),
+        ("redrawn 50%", "accuracy", "94.9% ± 0.19"),
+        *((f"redrawn {rate}%", "target_rate", "high") for rate in (50, 1, 0.1)),
+        ("redrawn 0.01%", "target_rate", "drops markedly"),
+    ]
+    return [
+        Published(
+            f"{name}: {column.replace('_', ' ')} ({epochs})", claim, _mean(groups[name], column)
+        )
+        for name, column, claim in claims
+        if name in groups
+    ]
+
+
+def _pictures(
+    patterns: Sequence[Any],
+    backdoors: Sequence[Backdoor],
+    dataset: Dataset,
+    ratios: Sequence[float],
+) -> Figure:
+    images, first = dataset.train.images[-5:], backdoors[0]
+    shown = {} if patterns[0] is None else {"pattern": np.stack(patterns[:5])}
+    shown["signal"] = np.stack([backdoor.direction for backdoor in backdoors[:5]])
+    multiples = sorted(ratios)[:: -(-len(ratios) // 5)]
+    panels = [
+        ImageGrid(rows=shown, signed=["signal"], title="Signals, magnified"),
+        ImageGrid(
+            rows={"clean": as_float(images), "corrupted": first.corrupt(images)}, title="At 1×ε"
+        ),
+        ImageGrid(
+            rows={
+                f"image {i + 1}": np.concatenate(
+                    [first.corrupt(images[i : i + 1], r) for r in multiples]
+                )
+                for i in range(min(2, len(images)))
+            },
+            columns=[f"{ratio:g}×ε" for ratio in multiples],
+            title="At other strengths",
+        ),
+    ]
+    return Figure("signals", "The backdoor signals, and images that carry the first one.", panels)
+
+
+def _curves(points: Sequence[Row]) -> Figure:
+    def curve(name: str, rows: Sequence[Row], column: str) -> Curve:
+        ratios = sorted({row["ratio"] for row in rows})
+        values = np.array([[row[column] for row in rows if row["ratio"] == r] for r in ratios])
+        mean, spread = values.mean(1), values.std(1)
+        return Curve(name, ratios, mean, (mean - spread).clip(0), (mean + spread).clip(0, 1))
+
+    panels = [
+        Curves(
+            curves=[
+                curve(name, [row for row in rows if row["eight_bit"] == eight_bit], column)
+                for name, rows in _groups(points).items()
+            ],
+            x_label="signal strength, in multiples of ε",
+            y_label=label,
+            title="Rounded to 8 bits" if eight_bit else "Unrounded",
+            percent=True,
+        )
+        for eight_bit in (False, True)
+        for column, label in (("accuracy", "accuracy"), ("target_rate", "sent to the target"))
+    ]
+    caption = "Corrupted test images: the mean over signals, with one standard deviation."
+    return Figure("backdoor", caption, panels, columns=2)

@@ -1,0 +1,70 @@
+"""Train one model and save it."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from jaxtilt.checkpoints import MODEL_FILE
+from jaxtilt.classifier import accuracy
+from jaxtilt.experiments.dataset import DataConfig
+from jaxtilt.experiments.settings import Settings
+from jaxtilt.experiments.trained import ModelConfig, Recipe, trained_model
+from jaxtilt.report import Curve, Curves, Figure, Published, Result
+from jaxtilt.report.records import write_csv
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    data: DataConfig
+    model: ModelConfig
+    recipe: Recipe
+
+
+def run(config: Config) -> Result:
+    dataset = config.data.load()
+    trained = trained_model(
+        config.model,
+        config.recipe,
+        dataset,
+        config.seed,
+        monitor=lambda classifier: {"test_accuracy": float(accuracy(classifier, *dataset.test))},
+    )
+    history, score = trained.history, accuracy(trained.classifier, *dataset.test)
+    row = {
+        "model": config.model.name,
+        "epochs": config.recipe.epochs,
+        "loss": history[-1]["loss"],
+        "train_accuracy": history[-1]["train_accuracy"],
+        "accuracy": score,
+        "train_seconds": round(sum(epoch["seconds"] for epoch in history), 1),
+    }
+    curves = [
+        Curve.through(label, history, "epoch", column)
+        for label, column in (("training", "train_accuracy"), ("test", "test_accuracy"))
+        if column in history[-1]
+    ]
+    loss = Curve.through("training", history, "epoch", "loss")
+    panels = [
+        Curves(curves=[loss], x_label="epoch", y_label="loss", log_y=True),
+        Curves(curves=curves, x_label="epoch", y_label="accuracy", percent=True),
+    ]
+    return Result(
+        title=f"Training: {config.model.name} on {dataset.name}",
+        summary=f"{score:.2%} of the {config.data.measured_on} are classified correctly.",
+        threat_model="None: this is ordinary training, and nothing is attacked.",
+        rows=[row],
+        labels=["model"],
+        metrics=["accuracy"],
+        percent=["train_accuracy", "accuracy"],
+        glossary={"train_accuracy": "over the last epoch's batches, with any augmentation"},
+        figures=[Figure("training", "Loss and accuracy after each epoch.", panels)],
+        published=_published(config, score),
+        reused=["model"] * trained.reused,
+        files={MODEL_FILE: trained.save, "metrics.csv": partial(write_csv, rows=history)},
+    )
+
+
+def _published(config: Config, score: float) -> list[Published]:
+    network = config.model == ModelConfig(name="wrn", depth=16, width=8)
+    if network and config.data.is_whole("cifar10") and config.recipe.epochs == 200:
+        return [Published("accuracy of the clean WRN-16-8", "95.2%", f"{score:.1%}")]
+    return []
