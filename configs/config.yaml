@@ -3,6 +3,7 @@ defaults:
   - _self_
   - experiment: tilt_mlp
   - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
 
 seed: 0
 out: runs/${now:%Y-%m-%d_%H-%M-%S}
@@ -17,9 +18,6 @@ hydra:
   job:
     name: jaxtilt
     chdir: false
-  hydra_logging:
-    root:
-      level: WARNING
   callbacks:
     sweep:
       _target_: jaxtilt.cli.sweep.Sweep
