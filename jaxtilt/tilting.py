@@ -1,4 +1,4 @@
-"""Tilting a linear layer along the flat directions of its input (Tanay et al. 2018, section 4.1)."""
+"""Tilting a layer along the flat directions of its input (Tanay et al. 2018, section 4.1)."""
 
 from functools import partial
 from typing import Any
