@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtilt.checks import one_of
-from jaxtilt.images import Array, as_float
+from jaxtilt.images import Array, as_float, flatten
 
 NORMS = ("l0", "l2", "linf")
 
@@ -20,6 +20,12 @@ def length(delta: jax.Array, norm: str = "l2") -> jax.Array:
 def distance(first: Array, second: Array, norm: str = "l2") -> jax.Array:
     """The distance between each pair of images in two batches."""
     return jax.vmap(lambda delta: length(delta, norm))(as_float(first) - as_float(second))
+
+
+def changed_pixels(first: Array, second: Array) -> jax.Array:
+    """L0 in pixels: how many differ in any channel, for each pair of images in two batches."""
+    differs = as_float(first) != as_float(second)
+    return flatten(differs.any(-1) if differs.ndim > 3 else differs).sum(-1).astype(jnp.float32)
 
 
 def normalize(vector: jax.Array) -> jax.Array:

@@ -3,7 +3,11 @@
 from jaxtilt.attacks.ascent import confidence_ascent
 from jaxtilt.attacks.auto_pgd import apgd
 from jaxtilt.attacks.base import Attack, Outcome, Probe, Problem, Status
+from jaxtilt.attacks.carlini import carlini_wagner
+from jaxtilt.attacks.carlini_literal import carlini_wagner_literal
+from jaxtilt.attacks.deep_fool import deepfool
 from jaxtilt.attacks.projected import bim, fgsm, pgd
+from jaxtilt.attacks.saliency import jsma
 from jaxtilt.attacks.sampling import random_sampling
 from jaxtilt.attacks.squares import square
 
@@ -15,8 +19,12 @@ __all__ = [
     "Status",
     "apgd",
     "bim",
+    "carlini_wagner",
+    "carlini_wagner_literal",
     "confidence_ascent",
+    "deepfool",
     "fgsm",
+    "jsma",
     "pgd",
     "random_sampling",
     "square",
