@@ -3,12 +3,12 @@
 defaults:
   - /data: mnist_sample
   - /model: mlp
-  - /recipe: adam
+  - optional /recipe: mlp/${data} # where there is no such file, the same as recipe=adam
   - _self_
 
 experiment: tilt_mlp
 tilt:
-  k: 400 # one value or a list, like d
+  k: 400 # one value or a list, like d; on CIFAR-10, 100 keeps the accuracy
   d: 32
   layer: Dense_0
   controls: false # also tilt along random and along high-variance directions

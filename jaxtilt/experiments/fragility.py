@@ -176,11 +176,11 @@ def examples(models: Mapping[str, Measured], classes: Sequence[str], title: str 
     first = next(iter(models.values()))
     rows, notes, signed = {"clean image": first.clean}, {}, []
     for name, model in models.items():
-        fooled, change = f"fools the\n{name}", f"perturbation\n({name})"
+        fooled, change = f"fools the\n{name} model", f"perturbation\n({name})"
         rows |= {fooled: model.adversarial, change: model.adversarial - model.clean}
         notes[fooled] = [f"→ {classes[target]}" for target in model.targets[:EXAMPLES]]
         notes[change] = [
-            f"L2 {distance:.2g}" if np.isfinite(distance) else "failed"
+            f"L2 = {distance:.2g}" if np.isfinite(distance) else "failed"
             for distance in model.distances[:EXAMPLES]
         ]
         signed.append(change)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxtilt.checks import integer
-from jaxtilt.classifier import Classifier, as_classifier, predict
+from jaxtilt.classifier import as_classifier, predict
 from jaxtilt.constructions import pixel_backdoor
 from jaxtilt.experiments import fragility
 from jaxtilt.experiments.dataset import DataConfig
 from jaxtilt.experiments.settings import Settings, require_range
 from jaxtilt.experiments.trained import ModelConfig, Recipe, trained_model
 from jaxtilt.images import as_float
-from jaxtilt.report import Curve, Curves, Figure, Published, Result
+from jaxtilt.report import Curve, Curves, Figure, Published, Result, Row
 
 _GREY_LEVELS = (1, 2, 3, 5, 8, 12, 20, 32, 50, 80, 128, 180, 255)
 
@@ -71,16 +71,28 @@ def run(config: Config) -> Result:
         variables = pixel_backdoor(trained.variables, k, index, target)
         classifiers.append((k, as_classifier(wider, variables)))
 
-    rows: list[dict] = []
+    # A ReLU passes no gradient at exactly 0, so a black pixel hides the backdoor from Algorithm 1.
+    nudged = _raised(images, pixel, 1e-9)
+    rows: list[Row] = []
     models, curves = [], []
     for k, classifier in classifiers:
-        model = fragility.measure(classifier, dataset, config.attack, config.seed, images, target)
-        rates = [_target_rate(classifier, images, pixel, n, target) for n in _GREY_LEVELS]
+        model, blind = (
+            fragility.measure(classifier, dataset, config.attack, config.seed, start, target)
+            for start in (nudged, images)
+        )
+        raised = (_raised(images, pixel, levels / 255) for levels in _GREY_LEVELS)
+        rates = [(predict(classifier, batch).argmax(-1) == target).mean() for batch in raised]
         models.append(model)
         curves.append(Curve(f"k={k:g}" if rows else "original", _GREY_LEVELS, rates))
-        columns = fragility.compare(model, models[0], dataset, config.seed)
-        name = "tilted" if rows else "original"
-        rows.append({"model": name, "k": k, **columns, "one_grey_level": rates[0]})
+        rows.append(
+            {
+                "model": "tilted" if rows else "original",
+                "k": k,
+                **fragility.compare(model, models[0], dataset, config.seed),
+                "blind_l2": blind.median,
+                "one_grey_level": rates[0],
+            }
+        )
 
     target_name, last = dataset.classes[target], rows[-1]
     lit = (dataset.test.images[:, *pixel] > 0).mean()
@@ -99,6 +111,8 @@ def run(config: Config) -> Result:
         percent=[*fragility.PERCENT, "one_grey_level"],
         glossary={
             **fragility.GLOSSARY,
+            "blind_l2": "The median when Algorithm 1 starts from the clean image. For median_l2 "
+            "the pixel starts 1e-9 higher, since at exactly 0 its ReLUs pass no gradient.",
             "one_grey_level": "The share of attacked images that are predicted as the target once "
             "the pixel is raised by 1/255, the smallest change that an 8-bit file can hold.",
         },
@@ -129,9 +143,7 @@ def run(config: Config) -> Result:
     )
 
 
-def _target_rate(
-    classifier: Classifier, images: np.ndarray, pixel: tuple[int, ...], levels: int, target: int
-) -> float:
+def _raised(images: np.ndarray, pixel: tuple[int, ...], amount: float) -> np.ndarray:
     raised = np.array(as_float(images))
-    raised[:, *pixel] = np.minimum(raised[:, *pixel] + levels / 255, 1)
-    return float((predict(classifier, raised).argmax(-1) == target).mean())
+    raised[:, *pixel] = np.minimum(raised[:, *pixel] + amount, 1)
+    return raised

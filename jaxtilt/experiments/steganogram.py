@@ -86,7 +86,9 @@ def run(config: Config) -> Result:
             hidden = stego.encode(
                 basis, covers.images, secrets.images, k, d, eight_bit=config.eight_bit
             )
-            decoded, decoded_covers = (stego.decode(basis, x, k, d) for x in (hidden, covers[0]))
+            decoded, decoded_covers = (
+                stego.decode(basis, x, k, d) for x in (hidden, covers.images)
+            )
             contaminated = stego.contaminate(subject.classifier, basis, k, d)
             predictions = classify(contaminated, dataset.test.images)
             before, after = classify(subject.classifier, hidden), classify(contaminated, hidden)

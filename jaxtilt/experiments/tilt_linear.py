@@ -147,8 +147,8 @@ def _examples(
         title="The tilted models and their adversarial examples",
         columns=[f"k={row['k']:g}" for row in rows],
         notes={
-            "mirror image": [f"L2 {np.linalg.norm(mirror - image[0]):.2g}" for mirror in mirrors],
-            "Algorithm 1": [f"L2 {model.distances[0]:.2g}" for model in models],
+            "mirror image": [f"L2 = {np.linalg.norm(mirror - image[0]):.2g}" for mirror in mirrors],
+            "Algorithm 1": [f"L2 = {model.distances[0]:.2g}" for model in models],
         },
     )
     return Figure(

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -58,7 +58,7 @@ class Tilt:
 class Config(Settings):
     data: DataConfig
     model: ModelConfig
-    recipe: Recipe
+    recipe: Recipe = field(default_factory=Recipe)
     tilt: Tilt
     attack: fragility.AttackConfig
 
@@ -73,7 +73,9 @@ def run(config: Config) -> Result:
     trained = trained_model(config.model, config.recipe, dataset, config.seed)
     if not sees_pixels:
         inputs = layer_inputs(trained.module, trained.variables, layer.name, dataset.train.images)
-        basis, basis_reused = fitted_basis(replace(dataset, train=Split(inputs, dataset.train[1])))
+        basis, basis_reused = fitted_basis(
+            replace(dataset, train=Split(inputs, dataset.train.labels))
+        )
 
     def measure(variables: Any) -> fragility.Measured:
         classifier = as_classifier(trained.module, variables)
@@ -216,7 +218,7 @@ def _weights(original: Any, tilted: Any, layer: str, basis: Basis, d: int) -> Fi
             x_label=x_label,
             y_label=y_label,
             log=True,
-            limits=(scale / 2, scale * 20),
+            limits=(scale * 0.7, scale * 5),
             box=(0, inputs - d, d, d) if name == "pca" else None,
         )
 

@@ -2,6 +2,8 @@
 
 import io
 import math
+import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 import matplotlib as mpl
@@ -10,6 +12,7 @@ import numpy as np
 from matplotlib import colors, patches, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from PIL import Image
 
 from jaxtilt.report import mosaic
 from jaxtilt.report.figures import Bars, Curves, Figure, HeatMap, Histogram, ImageGrid, Panel
@@ -37,7 +40,8 @@ _LINES: dict[str, dict[str, Any]] = {
     "dashed": {"marker": "", "linestyle": "--"},
     "steps": {"marker": "", "drawstyle": "steps-post"},
 }
-_PLOT_INCHES = (4.2, 3.3)
+_PLOT_INCHES = (4.2, 3.1)
+_CELLS = 200
 
 
 def png(figure: Figure) -> bytes:
@@ -62,9 +66,15 @@ def png(figure: Figure) -> bytes:
 def _inches(panel: Panel) -> tuple[float, float]:
     if isinstance(panel, ImageGrid):
         return mosaic.inches(panel)
-    if isinstance(panel, Bars):
-        return max(_PLOT_INCHES[0], min(0.6 * len(panel.categories), 12)), _PLOT_INCHES[1]
-    return _PLOT_INCHES
+    width, height = _PLOT_INCHES
+    labels: list[str] = []
+    if isinstance(panel, Curves):
+        labels = [*(curve.label for curve in panel.curves), *(panel.levels or ())]
+    elif isinstance(panel, Histogram):
+        labels = list(panel.samples)
+    elif isinstance(panel, Bars):
+        labels, width = list(panel.series), max(width, min(len(panel.categories), 14))
+    return width, height + 0.17 * math.ceil(len(labels) / _legend_columns(labels))
 
 
 def _colour(position: int) -> str:
@@ -91,7 +101,19 @@ def _format(axis: Axis, log: bool, percent: bool = False) -> None:
 def _legend(axes: Axes, entries: dict[str, Any]) -> None:
     entries = {label: handle for label, handle in entries.items() if label}
     if entries:
-        axes.legend(entries.values(), entries.keys())
+        # Under the axis label, where it can hide no data.
+        axes.legend(
+            entries.values(),
+            entries.keys(),
+            ncols=_legend_columns(entries),
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            borderaxespad=4.2,
+        )
+
+
+def _legend_columns(labels: Iterable[str]) -> int:
+    return max(56 // (max(map(len, labels), default=0) + 7), 1)
 
 
 def _curves(axes: Axes, panel: Curves) -> None:
@@ -123,9 +145,7 @@ def _bars(axes: Axes, panel: Bars) -> None:
     for position, (label, values) in enumerate(panel.series.items()):
         x = centres - 0.4 + (position + 0.5) * width
         entries[label] = axes.bar(x, _finite(values), width, color=_colour(position))
-    axes.set_xticks(centres, panel.categories)
-    if len("".join(panel.categories)) > 40:
-        axes.set_xticks(centres, panel.categories, rotation=25, ha="right")
+    axes.set_xticks(centres, [textwrap.fill(name, 14) for name in panel.categories], fontsize=8)
     axes.set(ylabel=panel.y_label, yscale="log" if panel.log_y else "linear")
     axes.grid(True, axis="y")
     _format(axes.yaxis, panel.log_y, panel.percent)
@@ -147,7 +167,6 @@ def _histogram(axes: Axes, panel: Histogram) -> None:
         x = np.exp(edges) if panel.log_x else edges
         entries[label] = axes.stairs(counts, x, fill=True, alpha=0.65, color=_colour(position))
     axes.set(xlabel=panel.x_label, ylabel="count", xscale="log" if panel.log_x else "linear")
-    axes.margins(y=0.25)
     _format(axes.xaxis, panel.log_x)
     _legend(axes, entries)
 
@@ -156,7 +175,13 @@ def _heat_map(axes: Axes, panel: HeatMap) -> None:
     values = _finite(panel.values)
     low, high = panel.limits or (None, None)
     scale = (colors.LogNorm if panel.log else colors.Normalize)(low, high, clip=True)
-    image = axes.imshow(values, norm=scale, cmap="Blues", aspect="auto", interpolation="auto")
+    extent = (-0.5, values.shape[1] - 0.5, len(values) - 0.5, -0.5)
+    # Cells much smaller than a pixel would only show as noise, so they are averaged in blocks.
+    coarse = Image.fromarray(values.astype(np.float32))
+    coarse = coarse.reduce((math.ceil(coarse.width / _CELLS), math.ceil(coarse.height / _CELLS)))
+    image = axes.imshow(
+        np.asarray(coarse), "Blues", scale, aspect="auto", interpolation="nearest", extent=extent
+    )
     bar = axes.figure.colorbar(image, ax=axes)
     bar.outline.set_visible(False)
     _format(bar.ax.yaxis, panel.log, panel.percent)

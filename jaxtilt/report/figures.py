@@ -72,7 +72,7 @@ class Histogram:
 
 @dataclass(frozen=True, kw_only=True)
 class HeatMap:
-    """A matrix with a colour bar.
+    """A matrix with a colour bar. A very large one is averaged in blocks.
 
     Attributes:
       x_ticks, y_ticks: a name for every column and row. With both, each cell shows its value.

@@ -28,12 +28,13 @@ def number(value: float) -> str:
     return f"{value:.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
 
 
-def cells(result: Result) -> tuple[list[str], list[list[str]]]:
-    """The table's heading and body, with percentages and intervals."""
+def cells(result: Result, intervals: bool = True) -> tuple[list[str], list[list[str]]]:
+    """The table's heading and body, with percentages and, if wanted, intervals."""
     names = columns(result.rows)
     bounds = {f"{name}_{end}" for name in names for end in ("low", "high")}
     heading = [name for name in names if name not in bounds]
-    return heading, [[_cell(result, row, name) for name in heading] for row in result.rows]
+    rows = [{key: row.get(key) for key in (names if intervals else heading)} for row in result.rows]
+    return heading, [[_cell(result, row, name) for name in heading] for row in rows]
 
 
 def _cell(result: Result, row: Row, name: str) -> str:

@@ -5,6 +5,7 @@ defaults:
   - /experiment/tilt_mlp
   - _self_
   - override /data: svhn
+  - override /recipe: adam # only as a base: the settings below replace it
 
 data:
   extra: true
