@@ -1,7 +1,7 @@
 # A few epochs, for a narrow WRN on a CPU.
 defaults: [adam, _self_]
 
-epochs: 5
+epochs: 4
 batch_size: 64
 optimizer: nesterov
 learning_rate: 0.15

@@ -5,13 +5,16 @@ of a grey level or less.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
+from jax import lax
 
 from jaxtilt.images import flatten
-from jaxtilt.models.layers import compute_dtype, conv, max_pool, norm_relu, standardize
+from jaxtilt.models.layers import compute_dtype, conv, max_pool, standardize
+from jaxtilt.models.normalization import BatchNorm
 
 
 class ConvNet(nn.Module):
@@ -34,7 +37,7 @@ class ConvNet(nn.Module):
         x, dtype = standardize(images), jnp.float32
         for width in self.channels:
             for _ in range(self.repeats):
-                x = nn.relu(conv(width, self.kernel, padding=self.padding, dtype=dtype)(x))
+                x = nn.relu(conv(width, self.kernel, train, padding=self.padding, dtype=dtype)(x))
                 dtype = compute_dtype(train)
             x = max_pool(x)
         if not x.size:
@@ -61,18 +64,18 @@ class WideResNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        options = {"use_bias": False, "dtype": compute_dtype(train)}
-        x = conv(16, 3, use_bias=False)(standardize(images)).astype(compute_dtype(train))
+        layer = partial(conv, train=train, use_bias=False)
+        x = layer(16, 3, dtype=jnp.float32)(standardize(images)).astype(compute_dtype(train))
         for group in range(3):
             features = (16 * self.width) << group
             for block in range((self.depth - 4) // 6):
                 stride = 2 if group and not block else 1
-                y = norm_relu(x, train, self.axis_name)
+                y = BatchNorm(self.axis_name)(x, train)
                 if x.shape[-1] != features:
-                    x = conv(features, 1, **options)(y[:, ::stride, ::stride])
-                y = norm_relu(conv(features, 3, stride, **options)(y), train, self.axis_name)
-                x += conv(features, 3, **options)(y)
-        x = norm_relu(x, train, self.axis_name).mean((1, 2), dtype=jnp.float32)
+                    x = layer(features, 1)(lax.slice(y, (0,) * 4, y.shape, (1, stride, stride, 1)))
+                y = BatchNorm(self.axis_name)(layer(features, 3, strides=stride)(y), train)
+                x += layer(features, 3)(y)
+        x = BatchNorm(self.axis_name)(x, train).mean((1, 2), dtype=jnp.float32)
         return nn.Dense(self.classes)(x)
 
 
@@ -89,8 +92,9 @@ class NetworkInNetwork(nn.Module):
         stages = [(5, (192, 160, 96), nn.max_pool), (5, (192, 192, 192), nn.avg_pool)]
         for size, widths, pool in [*stages, (3, (192, 192), None)]:
             for index, width in enumerate(widths):
-                x = conv(width, 1 if index else size, use_bias=False, dtype=dtype)(x)
-                x, dtype = norm_relu(x, train, self.axis_name), compute_dtype(train)
+                x = conv(width, 1 if index else size, train, use_bias=False, dtype=dtype)(x)
+                dtype = compute_dtype(train)
+                x = BatchNorm(self.axis_name)(x.astype(dtype), train)
             if pool is not None:
                 x = nn.Dropout(self.dropout, deterministic=not train)(
                     pool(x, (3, 3), (2, 2), "SAME")

@@ -15,6 +15,7 @@ from jax import lax
 from jaxtilt.devices import on_cpu
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
+CHUNK_PIXELS = 4096
 Pairs = tuple[tuple[int, int], ...]
 
 _convolve = partial(lax.conv_general_dilated, dimension_numbers=LAYOUT)
@@ -27,6 +28,13 @@ def convolve(x: jax.Array, kernel: jax.Array, strides: Any, padding: Any) -> jax
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
     return _cpu(x, kernel, tuple(strides), tuple(map(tuple, padding)))
+
+
+def chunks(x: jax.Array) -> jax.Array:
+    """A batch in equal groups that fit the cache; in one, if several devices are to share it."""
+    most = max(CHUNK_PIXELS // (x.shape[1] * x.shape[2]), 1) if jax.device_count() == 1 else len(x)
+    size = max(n for n in range(1, most + 1) if len(x) % n == 0)
+    return x.reshape(-1, size, *x.shape[1:])
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -50,8 +58,15 @@ def _backward(
         to_kernel.append((low, reach + window - 1 - size - low))
     flipped = jnp.flip(kernel, (0, 1)).swapaxes(2, 3)
     dx = _convolve(dy, flipped, (1, 1), to_input, lhs_dilation=strides)
-    x, dy = x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)
-    return dx, _convolve(x, dy, (1, 1), to_kernel, rhs_dilation=strides).transpose(1, 2, 0, 3)
+
+    def add(total: jax.Array, pair: Any) -> tuple[jax.Array, None]:
+        inputs, outputs = pair[0].transpose(3, 1, 2, 0), pair[1].transpose(1, 2, 0, 3)
+        return total + _convolve(inputs, outputs, (1, 1), to_kernel, rhs_dilation=strides), None
+
+    parts = chunks(x)
+    zero = jnp.zeros_like(kernel).transpose(2, 0, 1, 3)
+    total, _ = lax.scan(add, zero, (parts, dy.reshape(*parts.shape[:2], *dy.shape[1:])))
+    return dx, total.transpose(1, 2, 0, 3)
 
 
 _cpu.defvjp(_forward, _backward)

@@ -1,5 +1,6 @@
 """Pieces that the convolutional models share."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from jaxtilt.devices import on_cpu
+from jaxtilt.models import winograd
 from jaxtilt.models.convolution import convolve
 
 
@@ -20,22 +22,15 @@ def compute_dtype(train: bool) -> Any:
     return jnp.bfloat16 if train and not on_cpu() else jnp.float32
 
 
-def conv(features: int, size: int, stride: int = 1, **options: Any) -> nn.Conv:
+def conv(features: int, size: int, train: bool, **options: Any) -> nn.Conv:
     """A square convolution with He initialisation, padded alike on all sides by default."""
     return nn.Conv(
         features,
         (size, size),
-        stride,
         kernel_init=nn.initializers.variance_scaling(2, "fan_in", "normal"),
-        conv_general_dilated=_convolve,
-        **{"padding": size // 2, **options},
+        conv_general_dilated=partial(_convolve, train),
+        **{"padding": size // 2, "dtype": compute_dtype(train), **options},
     )
-
-
-def norm_relu(x: jax.Array, train: bool, axis_name: str | None) -> jax.Array:
-    """BatchNorm and ReLU. `axis_name` shares the statistics across a ``pmap``."""
-    norm = nn.BatchNorm(not train, momentum=0.9, dtype=compute_dtype(train), axis_name=axis_name)
-    return nn.relu(norm(x))
 
 
 def max_pool(x: jax.Array) -> jax.Array:
@@ -45,5 +40,11 @@ def max_pool(x: jax.Array) -> jax.Array:
     return x.reshape(count, rows // 2, 2, columns // 2, 2, channels).max((2, 4))
 
 
-def _convolve(x: jax.Array, kernel: jax.Array, strides: Any, padding: Any, **_: Any) -> jax.Array:
+def _convolve(
+    train: bool, x: jax.Array, kernel: jax.Array, strides: Any, padding: Any, **_: Any
+) -> jax.Array:
+    if kernel.shape[:2] == tuple(strides) == (1, 1):
+        return x @ kernel[0, 0]
+    if train and on_cpu() and winograd.suits(x, kernel, strides, padding):
+        return winograd.convolve(x, kernel)
     return convolve(x, kernel, strides, padding)
