@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from jaxtilt.models.convolution import convolve
+
 
 def rewritten(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
     """``function(x)``, computed with the faster operations."""
@@ -41,6 +43,27 @@ def _swap(equation: Any) -> Any:
         return equation.replace(params={k: _rewrite(v) for k, v in equation.params.items()})
     (call,) = jax.make_jaxpr(jax.jit(faster))(*(v.aval for v in equation.invars)).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)
+
+
+def _convolution_rule(equation: Any) -> Callable[..., jax.Array] | None:
+    """Plain two-dimensional convolutions in any layout."""
+    p, (x, kernel), (y,) = equation.params, equation.invars, equation.outvars
+    extras = {
+        *p["lhs_dilation"],
+        *p["rhs_dilation"],
+        p["feature_group_count"],
+        p["batch_group_count"],
+    }
+    if extras != {1} or x.aval.ndim != 4 or not x.aval.dtype == kernel.aval.dtype == y.aval.dtype:
+        return None
+    (n, c, *area), (o, i, *window), (out_n, out_c, *out_area) = p["dimension_numbers"]
+
+    def convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        x, kernel = x.transpose(n, *area, c), kernel.transpose(*window, i, o)
+        y = convolve(x, kernel, p["window_strides"], p["padding"])
+        return y.transpose(np.argsort([out_n, *out_area, out_c]))
+
+    return convolution
 
 
 def _pool_rule(equation: Any) -> Callable[..., jax.Array] | None:
@@ -88,4 +111,4 @@ def _max_pool_jvp(
     return peak, jnp.where(chosen, _tiles(window, *tangents), 0).sum(within, peak.dtype)
 
 
-_RULES = {"reduce_window_max": _pool_rule}
+_RULES = {"reduce_window_max": _pool_rule, "conv_general_dilated": _convolution_rule}

@@ -5,10 +5,14 @@ from jaxtilt.attacks.auto_pgd import apgd
 from jaxtilt.attacks.base import Attack, Outcome, Probe, Problem, Status
 from jaxtilt.attacks.carlini import carlini_wagner
 from jaxtilt.attacks.carlini_literal import carlini_wagner_literal
+from jaxtilt.attacks.decoupled import ddn
 from jaxtilt.attacks.deep_fool import deepfool
+from jaxtilt.attacks.fast_minimum import fmn
+from jaxtilt.attacks.minimum import minimum_norm
 from jaxtilt.attacks.projected import bim, fgsm, pgd
 from jaxtilt.attacks.saliency import jsma
 from jaxtilt.attacks.sampling import random_sampling
+from jaxtilt.attacks.sigma import sigma_zero
 from jaxtilt.attacks.squares import square
 
 __all__ = [
@@ -22,10 +26,14 @@ __all__ = [
     "carlini_wagner",
     "carlini_wagner_literal",
     "confidence_ascent",
+    "ddn",
     "deepfool",
     "fgsm",
+    "fmn",
     "jsma",
+    "minimum_norm",
     "pgd",
     "random_sampling",
+    "sigma_zero",
     "square",
 ]

@@ -34,6 +34,8 @@ class Attack:
         epsilon: the radius of a bounded attack, which ends at its first success. None for a
             minimum-norm attack, which goes on until it says that it is done.
         norm: the norm of `epsilon` and of the reported distances.
+        enough: a minimum-norm attack also ends at a success that is no further than this.
+        eight_bit: whether every point goes to the 8-bit grid before the model sees it.
     """
 
     init: Callable[..., Any]
@@ -41,6 +43,8 @@ class Attack:
     steps: Any
     epsilon: Any = None
     norm: str = struct.field(pytree_node=False, default="l2")
+    enough: Any = 0.0
+    eight_bit: bool = struct.field(pytree_node=False, default=False)
 
     @staticmethod
     def of(method: Any, steps: Any, epsilon: Any = None, norm: str = "l2") -> "Attack":
@@ -69,6 +73,8 @@ class Problem:
         count: the number of steps taken so far.
         steps: the attack's `steps`.
         epsilon: the attack's `epsilon`.
+        judged: the judge's logits at the state's image, a row per draw; None if the model is
+            its own judge and is not random.
     """
 
     model: Callable[[jax.Array], jax.Array]
@@ -78,6 +84,19 @@ class Problem:
     count: jax.Array
     steps: jax.Array
     epsilon: Any
+    judged: jax.Array | None = None
+
+    def surplus(self, logits: jax.Array) -> jax.Array:
+        """The goal's surplus at the state's image, whose `logits` these are, as the judge sees it.
+
+        That is the judge's worst draw, in the model's units. An attack that steers by success
+        reads this, so that it does not settle on the boundary of a mere stand-in.
+        """
+        if self.judged is None:
+            return self.goal.surplus(logits)
+        scale = jnp.ptp(logits) / jnp.ptp(self.judged, axis=-1).mean()
+        scale = jnp.where(jnp.isfinite(scale) & (scale > 0), scale, 1)
+        return scale * jax.vmap(self.goal.surplus)(self.judged).min()
 
     def query(self, image: jax.Array) -> Probe:
         """The logits at `image`, without a gradient."""

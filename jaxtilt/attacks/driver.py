@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtilt import classifier as classifiers
-from jaxtilt.attacks import judging, search
+from jaxtilt.attacks import grid, judging, search
 from jaxtilt.attacks.base import Attack, Outcome, Status
 from jaxtilt.attacks.search import RUNNING, Example, Search, Setting
 from jaxtilt.checks import static_integer, traced, tracing
@@ -37,6 +37,7 @@ def attack(
     goal: Goal,
     *,
     judge: Classifier | None = None,
+    eight_bit: bool = False,
     where: Array | None = None,
     batch_size: int | None = None,
     devices: Sequence[Any] | None = None,
@@ -51,6 +52,8 @@ def attack(
         goal: from `untargeted`, `targeted` or `max_loss`.
         judge: the model that decides success, at every step and at the end, when `classifier`
             only stands in for it.
+        eight_bit: try and return only 8-bit images, so that a success survives being saved.
+            `images` must be 8-bit too, as uint8 or as floats.
         where: a mask of the images to attack. The others come back unchanged, as ``SKIPPED``.
         batch_size: images per model call and device; by default chosen from the model's size.
         devices: the devices to use; by default all, on all hosts.
@@ -61,7 +64,7 @@ def attack(
     if tracing():
         raise TypeError("attack() drives the work from the host; inside jit or vmap use perturb()")
     images = np.asarray(checked(images))
-    setting, _ = _prepare(key, method, classifier, images, goal, judge)
+    setting, _ = _prepare(key, method, classifier, images, goal, judge, eight_bit)
     wanted = np.flatnonzero(_mask(where, images))
     outcome = _untouched(setting, images)
     if not len(wanted):
@@ -69,7 +72,7 @@ def attack(
 
     mesh = data_mesh(devices)
     slots = _slots(batch_size, classifiers.batch_size(setting.classifier, images))
-    size = mesh.size * _table_size(len(images), images[0].size, slots, mesh)
+    size = mesh.size * _table_size(len(wanted), images[0].size, slots, mesh)
     setting, goal = replicate(setting, mesh), jax.device_get(goal)
     stopped = threading.Event()
 
@@ -107,6 +110,7 @@ def perturb(
     goal: Goal,
     *,
     judge: Classifier | None = None,
+    eight_bit: bool = False,
     where: Array | None = None,
     batch_size: int | None = None,
 ) -> Outcome:
@@ -117,16 +121,23 @@ def perturb(
     ``Outcome.status``, and those images come back unchanged.
     """
     images = as_float(checked(images))
-    setting, status = _prepare(key, method, classifier, images, goal, judge)
+    setting, status = _prepare(key, method, classifier, images, goal, judge, eight_bit)
     if not len(images):
         return _untouched(setting, np.zeros(images.shape, np.float32))
     status = jnp.where(_mask(where, images), status, Status.SKIPPED).astype(jnp.int32)
     slots = _slots(batch_size, len(images))
-    return _perturb(slots, setting, images, goal, status)
+    fixed = goal.maximize and tracing() and not traced(method.steps) and slots >= len(images)
+    return _perturb(slots, int(method.steps) if fixed else None, setting, images, goal, status)
 
 
 def _prepare(
-    key: Any, method: Attack, classifier: Classifier, images: Any, goal: Goal, judge: Any
+    key: Any,
+    method: Attack,
+    classifier: Classifier,
+    images: Any,
+    goal: Goal,
+    judge: Any,
+    eight_bit: bool,
 ) -> tuple[Setting, Any]:
     """Check the arguments and the model. Returns the status in which all examples start."""
     if not isinstance(key, jax.Array | np.ndarray):
@@ -139,6 +150,10 @@ def _prepare(
         raise ValueError(f"there are {len(images)} images but {goal.classes.size} goal classes")
     if goal.maximize and method.epsilon is None:
         raise ValueError("max_loss needs an attack with an epsilon, or the loss has no maximum")
+    if eight_bit:
+        method = method.replace(eight_bit=True)  # type: ignore[attr-defined]
+        if not traced(images) and images.dtype != np.uint8 and not grid.on_grid(np.asarray(images)):
+            raise ValueError("eight_bit needs 8-bit images; round them with jaxtilt.to_uint8 first")
     judge = None if judge is None else as_classifier(judge)
     setting = Setting(key, method, as_classifier(classifier), judge, np.float32(0))  # type: ignore[arg-type]
     classes = _classes(setting, images)
@@ -245,10 +260,15 @@ def _finish(
     return _everywhere(mesh, _per_device(mesh, finish, setting, examples, searches))
 
 
-@partial(jax.jit, static_argnums=0)
-def _perturb(slots: int, setting: Setting, images: Any, goal: Goal, status: Any) -> Outcome:
+@partial(jax.jit, static_argnums=(0, 1))
+def _perturb(
+    slots: int, times: int | None, setting: Setting, images: Any, goal: Goal, status: Any
+) -> Outcome:
     setting, images, goal = jax.lax.stop_gradient((setting, images, goal))
     numbers = jnp.arange(len(images), dtype=jnp.int32)
     examples, searches = search.start(setting, numbers, images, goal, status, slots)
-    searches = search.run(setting, examples, searches, slots, np.iinfo(np.int32).max)
+    if times is None:
+        searches = search.run(setting, examples, searches, slots, np.iinfo(np.int32).max)
+    else:
+        searches = search.repeat(setting, examples, searches, slots, times)
     return search.finish(setting, examples, searches, slots)

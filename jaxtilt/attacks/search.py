@@ -5,16 +5,18 @@ steps. So no gradient is spent on a finished example, and slow ones share their 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxtilt.attacks import judging
+from jaxtilt.attacks import grid, judging
 from jaxtilt.attacks.base import Attack, Outcome, Problem, Status
 from jaxtilt.classifier import Classifier, Randomized, logits
 from jaxtilt.devices import on_cpu
 from jaxtilt.goals import Goal
+from jaxtilt.images import as_float, to_uint8
 from jaxtilt.norms import length, project
 from jaxtilt.rewriting import rewritten
 
@@ -68,10 +70,13 @@ def start(
     ) -> tuple[Example, Search]:
         zero = jnp.int32(0)
         clean = _model(setting, number, -1)(image)
-        seen = _consult(setting, number, -1, image, clean)
+        judged = _consult(setting, number, -1, image)
+        seen = clean[None] if judged is None else judged
         example = Example(number, image, goal, clean, judging.slack(seen[0], setting.noise))
         state = setting.method.init(_key(setting, number, _INIT), _problem(setting, example, zero))
         valid = ((image >= 0) & (image <= 1)).all() & goal.valid(len(clean))
+        if setting.method.eight_bit:
+            valid &= grid.on_grid(image)
         status = jnp.where(valid, status, Status.INVALID_INPUT)
         if not goal.maximize:
             met = judging.share_met(goal, seen) == 1
@@ -104,12 +109,18 @@ def run(setting: Setting, examples: Example, searches: Search, slots: int, limit
     )[1]
 
 
+def repeat(setting: Setting, examples: Example, searches: Search, slots: int, times: int) -> Search:
+    """`advance` a fixed number of times, which spares an accelerator the host's test of each."""
+    return jax.lax.fori_loop(0, times, lambda _, s: advance(setting, examples, s, slots), searches)
+
+
 def finish(setting: Setting, examples: Example, searches: Search, slots: int) -> Outcome:
     """Choose each example's image, and take the verdict on it from the real classifier."""
     judge = setting.classifier if setting.judge is None else setting.judge
 
     def one(example: Example, search: Search) -> Outcome:
-        goal, last, status = example.goal, search.state.image, search.status
+        goal, status = example.goal, search.status
+        last = _shown(setting.method, search.state.image, example.image)
         found = search.score > -jnp.inf
         keep = found
         if goal.maximize:
@@ -128,7 +139,7 @@ def finish(setting: Setting, examples: Example, searches: Search, slots: int) ->
             [Status.SUCCESS, Status.NOT_CONFIRMED],
             status,
         )
-        distance = jnp.where(success, length(image - example.image, setting.method.norm), jnp.inf)
+        distance = jnp.where(success, _distance(setting.method, image, example.image), jnp.inf)
         return Outcome(
             image, success, distance, search.steps, search.gradients, status, seen.mean(0)
         )
@@ -137,18 +148,21 @@ def finish(setting: Setting, examples: Example, searches: Search, slots: int) ->
 
 
 def _step(setting: Setting, example: Example, search: Search) -> Search:
-    method, tried = setting.method, search.state.image
+    method = setting.method
+    tried = _shown(method, search.state.image, example.image)
     problem = _problem(setting, example, search.steps)
+    if not example.goal.maximize:
+        problem = replace(problem, judged=_consult(setting, example.number, search.steps, tried))
     key = _key(setting, example.number, _STEP, search.steps)
     state, probe, done = method.step(key, problem, search.state)
 
     if example.goal.maximize:
         score, won = example.goal.objective(probe.logits), False
     else:
-        seen = _consult(setting, example.number, search.steps, tried, probe.logits)
+        seen = probe.logits[None] if problem.judged is None else problem.judged
         met = judging.share_met(problem.goal, seen) == 1
-        score = jnp.where(met, -length(tried - example.image, method.norm), -jnp.inf)
-        won = met & (method.epsilon is not None)
+        score = jnp.where(met, -_distance(method, tried, example.image), -jnp.inf)
+        won = met if method.epsilon is not None else score >= -method.enough
     better = score > search.score
 
     broken = ~jnp.isfinite(state.image).all() | jnp.isnan(probe.logits).any()
@@ -182,10 +196,27 @@ def _confine(method: Attack, state: Any, origin: jax.Array, fallback: jax.Array)
     return state._replace(image=project(image, origin, method.norm, method.epsilon))
 
 
+def _shown(method: Attack, image: jax.Array, origin: jax.Array) -> jax.Array:
+    """What the model sees for a point. The gradient passes straight through the rounding."""
+    if not method.eight_bit:
+        return image
+    fixed = jax.lax.stop_gradient(image)
+    snapped = grid.snap(jnp.clip(fixed, 0, 1), origin, method.norm, method.epsilon)
+    return snapped + (image - fixed)
+
+
+def _distance(method: Attack, image: jax.Array, origin: jax.Array) -> jax.Array:
+    """Between 8-bit images it is counted in whole levels, so that 8/255 comes out as 8/255."""
+    delta = image - origin
+    return length(as_float(to_uint8(jnp.abs(delta))) if method.eight_bit else delta, method.norm)
+
+
 def _problem(setting: Setting, example: Example, count: jax.Array) -> Problem:
-    model = _model(setting, example.number, count)
-    goal = _raised(example.goal, example.slack)
-    method = setting.method
+    method, goal = setting.method, _raised(example.goal, example.slack)
+
+    def model(image: jax.Array) -> jax.Array:
+        return _model(setting, example.number, count)(_shown(method, image, example.image))
+
     return Problem(model, example.image, example.logits, goal, count, method.steps, method.epsilon)
 
 
@@ -202,12 +233,10 @@ def _logits(classifier: Classifier, image: jax.Array, key: jax.Array) -> jax.Arr
     return rewritten(model, image) if on_cpu() else model(image)
 
 
-def _consult(
-    setting: Setting, number: jax.Array, count: Any, image: jax.Array, known: jax.Array
-) -> jax.Array:
-    """The judge's logits for an image, a row per draw, given the classifier's `known` ones."""
+def _consult(setting: Setting, number: jax.Array, count: Any, image: jax.Array) -> jax.Array | None:
+    """The judge's logits for an image, a row per draw; None if they are the classifier's own."""
     if setting.judge is None and not isinstance(setting.classifier, Randomized):
-        return known[None]
+        return None
     judge = setting.classifier if setting.judge is None else setting.judge
     return judging.draws(judge, _key(setting, number, _JUDGE, count), image, judging.SEARCH_DRAWS)
 

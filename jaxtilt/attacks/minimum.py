@@ -1,0 +1,146 @@
+"""The minimum-norm attack behind `evaluate`: a few dozen gradients, and nothing to tune."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+
+from jaxtilt.attacks.base import Attack, Probe, Problem
+from jaxtilt.attacks.minimum_moves import Move, Sight, dense_move, sparse_move
+from jaxtilt.attacks.moves import cheap_noise
+from jaxtilt.checks import integer, one_of
+from jaxtilt.goals import Goal
+from jaxtilt.norms import NORMS, length, normalize
+
+# The steps of one round on an ordinary model, and on a rough one.
+ROUND = {"l2": (24, 56), "linf": (28, 40), "l0": (36, 48)}
+OVERTIME = 8
+RETRIES = 3
+RIVALS = 9
+MOST_EFFORT = 1000
+
+
+def minimum_norm(norm: str = "l2", *, effort: int = 1) -> Attack:
+    """Find the smallest perturbation that meets the goal. L0 counts values.
+
+    A round anneals a search along the boundary: see `minimum_moves`. It is longer where a few
+    values hold most of the first gradient, which is the mark of a model that thresholds its
+    pixels, as adversarial training makes one do. A round that finds nothing is tried again.
+
+    Args:
+        norm: "l0", "l2" or "linf".
+        effort: about how many times the default cost to spend. Above 1, further rounds aim at the
+            other likely classes from random starts, and a long last one refines the best result.
+    """
+    effort = integer("effort", effort, 1, MOST_EFFORT)
+    longest = ROUND[one_of("norm", norm, NORMS)][1] + OVERTIME
+    return Attack.of(_MinimumNorm(effort, norm), longest * (2 * effort + RETRIES), norm=norm)
+
+
+class _State(NamedTuple):
+    """The first three fields are the last `Move`, and `record` is the one that reached `best`.
+
+    `pace` is the smallest radius that any round had a third of the way through.
+    """
+
+    image: jax.Array
+    guide: jax.Array
+    radius: jax.Array
+    record: Move
+    best: jax.Array
+    round: jax.Array
+    age: jax.Array
+    roughness: jax.Array
+    pace: jax.Array
+
+
+@struct.dataclass
+class _MinimumNorm:
+    effort: jax.Array
+    norm: str = struct.field(pytree_node=False)
+
+    def init(self, key: jax.Array, problem: Problem) -> _State:
+        zero, none, first = jnp.float32(0), jnp.float32(jnp.inf), jnp.int32(0)
+        start = Move(problem.image, jnp.zeros_like(problem.image), zero)
+        return _State(*start, start, none, first, first, zero, none)
+
+    def step(
+        self, key: jax.Array, problem: Problem, state: _State
+    ) -> tuple[_State, Probe, jax.Array]:
+        x, goal, last = problem.image, problem.goal, Move(*state[:3])
+        refining = (self.effort > 1) & (state.round >= self.effort) & (state.best < jnp.inf)
+        usual, longest = ROUND[self.norm]
+        span = usual + (longest - usual) * state.roughness
+        span = jnp.round(span * jnp.where(refining, self.effort / 2, 1))
+        heat = jnp.maximum(1 - state.age / (span - 2), 0) * jnp.where(refining, 0.5, 1)
+
+        rivals = _rivals(problem, jnp.where(refining, 0, state.round))
+        gap = jnp.abs(goal.surplus(problem.logits))
+        softness = gap * ((0.1 + 0.3 * state.roughness) * heat**2 + 1e-4) + 1e-30
+        probe = problem.probe(lambda z: _soft_margin(goal, z, rivals, softness), state.image)
+        assert probe.gradient is not None
+        surplus, distance = problem.surplus(probe.logits), length(state.image - x, self.norm)
+        better = (surplus > 0) & (distance < state.best)
+        state = optax.tree.where(better, state._replace(record=last, best=distance), state)
+
+        noise = cheap_noise(key, x.shape)
+        gradient = jnp.where(probe.gradient.any(), probe.gradient, 1e-20 * (noise - 0.5))
+        # The L1 norm of a unit vector, over its most: 0.8 for Gaussian entries.
+        evenness = jnp.abs(normalize(gradient)).sum() / x.size**0.5
+        measured = jnp.clip((0.45 - evenness) / 0.2, 0, 1)
+        rough = jnp.where(problem.count == 0, measured, state.roughness)
+        behind = goal.surplus(probe.logits) - goal.surplus(
+            jnp.where(rivals, probe.logits, -jnp.inf)
+        )
+        overtime = jnp.maximum(state.age + 3 - span, 0)
+        sight = Sight(
+            x, gap, surplus - behind, gradient, state.best, state.age, heat, overtime, rough, noise
+        )
+        move = sparse_move(last, sight) if self.norm == "l0" else dense_move(self.norm, last, sight)
+
+        found, age = state.best < jnp.inf, state.age + 1
+        checked = (age == span // 3) & ~refining & (self.norm != "l0")
+        lagging = checked & found & (move.radius > 1.1 * state.pace)
+        over = lagging | (age >= span + jnp.where(found, 0, OVERTIME))
+        final = refining | (found & (self.effort == 1)) | (state.round + 1 >= self.effort + RETRIES)
+        state = state._replace(
+            **optax.tree.where(over, self._restart(sight, state), move)._asdict(),
+            round=state.round + over,
+            age=jnp.where(over, 0, age),
+            roughness=jnp.where(over & ~found, 1, rough),
+            pace=jnp.where(checked, jnp.minimum(state.pace, move.radius), state.pace),
+        )
+        return state, probe, (over & final) | ((state.best == 1) & (self.norm == "l0"))
+
+    def _restart(self, sight: Sight, state: _State) -> Move:
+        """The next round's first point: a random one or, for the last round, the best so far."""
+        x, found = sight.origin, state.best < jnp.inf
+        if self.norm != "l0":
+            size = jnp.where(found, state.best, 0.1 * length(jnp.ones_like(x), self.norm))
+            x += (sight.noise - 0.5) * size / length(sight.noise - 0.5, self.norm)
+        fresh = Move(x, jnp.zeros_like(x), jnp.float32(0))
+        return optax.tree.where(found & (state.round + 1 >= self.effort), state.record, fresh)
+
+
+def _rivals(problem: Problem, round: jax.Array) -> jax.Array:
+    """The classes that count in a round: all in the first, then the label and one other."""
+    goal, classes = problem.goal, len(problem.logits)
+    if goal.targeted or goal.confidence is not None:
+        return jnp.ones(classes, bool)
+    likeliest = jax.lax.top_k(goal.split(problem.logits)[1], min(classes - 1, RIVALS))[1]
+    each = jnp.arange(classes)
+    return (round == 0) | (each == goal.classes) | (each == likeliest[round % len(likeliest)])
+
+
+def _soft_margin(
+    goal: Goal, logits: jax.Array, rivals: jax.Array, softness: jax.Array
+) -> jax.Array:
+    """The margin, with close rivals blended so that the search can drift to the nearest."""
+    if goal.confidence is not None:
+        return goal.surplus(logits)
+    own, others = goal.split(jnp.where(rivals, logits, -jnp.inf))
+    weights = jax.lax.stop_gradient(jax.nn.softmax((others - others.max()) / softness))
+    lead = jnp.sum(weights * jnp.where(weights > 0, others, 0)) - own
+    return -lead if goal.targeted else lead

@@ -1,0 +1,182 @@
+"""One call that measures a classifier: its robust accuracy, or each image's smallest distance."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtilt.attacks import apgd, minimum_norm, pgd, square
+from jaxtilt.attacks.base import Attack, Outcome, Status
+from jaxtilt.attacks.driver import attack
+from jaxtilt.attacks.minimum import MOST_EFFORT
+from jaxtilt.checks import integer, number, one_of, tracing
+from jaxtilt.classifier import Classifier, Randomized, predict
+from jaxtilt.goals import Goal, untargeted
+from jaxtilt.images import Array, as_float, checked
+from jaxtilt.norms import NORMS
+
+NEAREST, BLACK_BOX = "minimum norm", "Square"
+
+
+class AccuracyCurve(NamedTuple):
+    """The robust accuracy at each ε."""
+
+    epsilons: np.ndarray
+    accuracy: np.ndarray
+
+
+def evaluate(
+    key: jax.Array,
+    classifier: Classifier,
+    images: Array,
+    labels: Array | Goal,
+    norm: str = "linf",
+    epsilon: float | None = None,
+    *,
+    effort: int = 1,
+    judge: Classifier | None = None,
+    eight_bit: bool = False,
+    batch_size: int | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Outcome:
+    """The worst case that the attacks find for each image. Nothing needs tuning to the model.
+
+    With `epsilon`, a cascade of attacks runs, each on the images that the earlier ones left, and
+    the robust accuracy is ``1 - outcome.success.mean()``. Without it, ``outcome.distance`` holds
+    the smallest distances, from which `accuracy_curve` gives the accuracy at every ε. An image that
+    is misclassified to begin with is a success at distance 0.
+
+    Args:
+        key: a JAX random key.
+        classifier: the model; it may be `randomized`.
+        images: uint8, or floats in [0, 1].
+        labels: the true classes; or a goal, such as ``targeted(classes)``.
+        norm: "l0", which counts values, "l2" or "linf".
+        epsilon: the largest distance that counts, in pixel units.
+        effort: about how many times the default cost to spend.
+        judge: the real model, when `classifier` only stands in for it to give gradients.
+        eight_bit: count only 8-bit images, which survive being saved.
+        batch_size: see `attack`.
+        devices: see `attack`.
+
+    Returns:
+        An `Outcome` whose steps and gradients are summed over the attacks.
+
+    >>> brightness = lambda x: 10 * (x.mean((1, 2, 3)) - 0.5)
+    >>> images = np.full((1, 4, 4, 1), 0.4)
+    >>> round(float(evaluate(jax.random.key(0), brightness, images, [0], "linf").distance[0]), 3)
+    0.1
+    """
+    options: dict[str, Any] = {"eight_bit": eight_bit, "batch_size": batch_size, "devices": devices}
+    *_, (_, outcome) = stages(
+        key, classifier, images, labels, norm, epsilon, effort=effort, judge=judge, **options
+    )
+    return outcome
+
+
+def stages(
+    key: jax.Array,
+    classifier: Classifier,
+    images: Array,
+    labels: Array | Goal,
+    norm: str = "linf",
+    epsilon: float | None = None,
+    *,
+    effort: int = 1,
+    judge: Classifier | None = None,
+    **options: Any,
+) -> Iterator[tuple[str, Outcome]]:
+    """`evaluate` one attack at a time: each one's name, with the outcome of all so far."""
+    if tracing():
+        raise TypeError("evaluate() runs from the host; inside jit or vmap use perturb()")
+    goal = labels if isinstance(labels, Goal) else untargeted(labels)
+    if goal.maximize:
+        raise ValueError("evaluate needs a goal that can be met, which max_loss is not")
+    images, effort = np.asarray(checked(images)), integer("effort", effort, 1, MOST_EFFORT)
+    one_of("norm", norm, NORMS)
+    if epsilon is None:
+        method = minimum_norm(norm, effort=effort)
+        yield NEAREST, attack(key, method, classifier, images, goal, judge=judge, **options)
+        return
+
+    limit = number("epsilon", epsilon, 0)
+    actual = classifier if judge is None else judge
+    total = None
+    for name, method in _cascade(norm, epsilon, effort, isinstance(actual, Randomized)).items():
+        # A black-box attack has no use for a stand-in.
+        model, real = (actual, None) if name == BLACK_BOX else (classifier, judge)
+        method = method.replace(enough=limit)  # type: ignore[attr-defined]
+        left = None if total is None else ~total.success
+        found = attack(key, method, model, images, goal, judge=real, where=left, **options)
+        if total is None and method.epsilon is None and len(images):
+            total = _untouched(found, images, actual, key)
+        won = found.distance <= limit if method.epsilon is None else found.success
+        total = found if total is None else _merged(total, found, won)
+        key = jax.random.fold_in(key, 1)
+        yield name, total
+        if total.success.all():
+            return
+
+
+def accuracy_curve(distances: Array, epsilons: Array | None = None) -> AccuracyCurve:
+    """The share of images that no perturbation of up to ε fooled, from `evaluate`'s distances.
+
+    By default ε is 0 and every distance at which the curve steps down.
+
+    >>> accuracy_curve(np.array([0.0, 0.5, 0.5, np.inf])).accuracy.tolist()
+    [0.75, 0.25]
+    """
+    distances = np.asarray(distances, np.float32)
+    if distances.ndim != 1 or not len(distances) or not (distances >= 0).all():
+        raise ValueError("distances must be one non-negative number per image: outcome.distance")
+    if epsilons is None:
+        epsilons = np.union1d(np.float32(0), distances[np.isfinite(distances)])
+    epsilons = np.asarray(epsilons)
+    if not (epsilons >= 0).all():
+        raise ValueError("epsilons must be non-negative numbers")
+    found = np.sort(distances[np.isfinite(distances)])
+    fooled = np.searchsorted(found, epsilons.astype(np.float32), side="right")
+    return AccuracyCurve(epsilons, 1 - fooled / len(distances))
+
+
+def _cascade(norm: str, epsilon: float, effort: int, random: bool) -> dict[str, Attack]:
+    """The attacks for one ε, cheapest first."""
+    if norm == "l0":
+        return {NEAREST: minimum_norm(norm, effort=min(10 * effort, MOST_EFFORT))}
+    nearest = minimum_norm(norm, effort=effort)
+    attacks = {
+        "APGD": apgd(epsilon, norm, restarts=effort),
+        NEAREST: nearest,
+        "targeted APGD": apgd(epsilon, norm, loss="dlr", restarts=effort),
+    }
+    if random:
+        # Noise defeats a random search, but many small steps average it out.
+        return attacks | {
+            "slow PGD": pgd(epsilon, norm, steps=500 * effort, step_size=epsilon / 25)
+        }
+    return attacks | {BLACK_BOX: square(epsilon, norm, steps=5000 * effort)}
+
+
+def _untouched(found: Outcome, images: np.ndarray, judge: Classifier, key: jax.Array) -> Outcome:
+    """The clean images as failures, for a cascade that no bounded attack opens."""
+    none = np.zeros(len(images), np.int32)
+    return Outcome(
+        images=np.asarray(as_float(images)),
+        success=none > 0,
+        distance=np.full(len(images), np.inf, np.float32),
+        steps=none,
+        gradients=none,
+        status=np.where(found.success, np.int32(Status.OUT_OF_STEPS), found.status),
+        logits=predict(judge, images, key),
+    )
+
+
+def _merged(total: Outcome, found: Outcome, won: np.ndarray) -> Outcome:
+    """`total` with the images that an attack `won`, and with all that it spent."""
+
+    def choose(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        return np.where(won.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+    spent = {"steps": total.steps + found.steps, "gradients": total.gradients + found.gradients}
+    return jax.tree.map(choose, total, found).replace(**spent)
