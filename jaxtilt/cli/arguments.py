@@ -10,7 +10,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from jaxtilt.cli.catalogue import groups
+from jaxtilt.cli.catalogue import groups, options
 
 _ASSIGNMENT = re.compile(r"(\+{0,2})([\w.]+)=(.*)", re.DOTALL)
 _HYDRA_FLAGS_WITH_A_FILE = ("--config-name", "-cn")
@@ -81,6 +81,9 @@ def _read(path: Path) -> Iterator[str]:
 def _flatten(settings: dict[Any, Any], prefix: str) -> Iterator[str]:
     for name, value in settings.items():
         key = f"{prefix}{name}"
+        # `data: {name: mnist}` is the choice `data: mnist`, which the command line can then change.
+        if (group := key.removesuffix(".name")) in groups() and value in options(group):
+            key = group
         if isinstance(value, dict):
             yield from _flatten(value, f"{key}.")
         else:

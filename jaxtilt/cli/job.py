@@ -49,6 +49,8 @@ def run(composed: DictConfig) -> None:
     folder.check_writable(out)
     jax.config.update("jax_compilation_cache_dir", os.fspath(store.cache_dir() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if config.distributed and not jax.distributed.is_initialized():
+        jax.distributed.initialize(**{} if config.distributed is True else config.distributed)
 
     result = module.run(dataclasses.replace(config, out=os.fspath(out)))
     if jax.process_index() > 0:

@@ -174,7 +174,8 @@ def success_curves(models: Mapping[str, Measured], title: str = "") -> Curves:
 def examples(models: Mapping[str, Measured], classes: Sequence[str], title: str = "") -> ImageGrid:
     """The same images as attacked on each model, with the perturbations at full contrast."""
     first = next(iter(models.values()))
-    rows, notes, signed = {"clean image": first.clean}, {}, []
+    rows, signed = {"clean image": first.clean}, []
+    notes = {"clean image": [f"→ {classes[source]}" for source in first.sources[:EXAMPLES]]}
     for name, model in models.items():
         fooled, change = f"fools the\n{name} model", f"perturbation\n({name})"
         rows |= {fooled: model.adversarial, change: model.adversarial - model.clean}
@@ -184,5 +185,4 @@ def examples(models: Mapping[str, Measured], classes: Sequence[str], title: str 
             for distance in model.distances[:EXAMPLES]
         ]
         signed.append(change)
-    columns = [classes[source] for source in first.sources[:EXAMPLES]]
-    return ImageGrid(rows=rows, title=title, signed=signed, columns=columns, notes=notes)
+    return ImageGrid(rows=rows, title=title, signed=signed, notes=notes)

@@ -164,8 +164,8 @@ def _examples(
     return Figure(
         "examples",
         f"The same attack on the original and on the tilted model (k={after['k']:g}, "
-        f"d={after['d']}), as in the paper's Figure 3. Each perturbation is shown at full "
-        f"contrast. The curves cover all {len(original.distances)} attacked images.",
+        f"d={after['d']}), as in the paper's Figure 3. Arrows give the predictions, and "
+        f"perturbations are at full contrast. The curves cover {len(original.distances)} images.",
         [
             fragility.examples(
                 {"original": original, "tilted": tilted}, data.classes, "Adversarial examples"

@@ -1,4 +1,6 @@
 import csv
+import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -81,6 +83,13 @@ def test_own_settings_file_acts_as_overrides(toy, encoding, newline):
     assert (config["data"]["name"], config["label"], config["seed"]) == ("cifar10", "l'été, =1", 7)
 
 
+@pytest.mark.parametrize("text", ["data: cifar10", "data: {name: cifar10}"])
+def test_the_command_line_wins_over_the_file(toy, text):
+    Path("mine.yaml").write_text(text)
+    assert toy("mine.yaml")["config"]["data"]["name"] == "cifar10"
+    assert toy("data=mnist", "mine.yaml")["config"]["data"]["name"] == "mnist"
+
+
 def test_a_broken_settings_file_is_named(refusal):
     Path("broken.yaml").write_text("tilt:\n  k: [1, 2\n")
     assert "broken.yaml" in refusal("broken.yaml")
@@ -91,6 +100,19 @@ def test_only_the_first_process_writes(toy, monkeypatch):
     assert toy() is None
     assert toy("-m", "tilt.k=1,2") is None
     assert not list(Path("out").iterdir())
+
+
+def test_two_processes_join_and_write_one_result(toy):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    shared = [sys.executable, "-m", "jaxtilt", *toy.args, "out=out", "distributed.num_processes=2"]
+    shared += [f"distributed.coordinator_{key}={address}" for key in ("address", "bind_address")]
+    processes = [subprocess.Popen([*shared, f"distributed.process_id={n}"]) for n in range(2)]
+    assert [process.wait(300) for process in processes] == [0, 0]
+    assert json.loads(Path("out/results.json").read_text())["device"]["processes"] == 2
+    assert Path("cache/started").read_text() == "job\n" * 2
+    assert not Path("out/earlier").exists()
 
 
 @pytest.mark.parametrize("experiment", options("experiment"))
