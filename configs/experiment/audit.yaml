@@ -1,0 +1,20 @@
+# @package _global_
+# Check a model for a hidden tilt, and repair it
+#   jaxtilt experiment=audit checkpoint=model.safetensors images=photos/
+#   jaxtilt experiment=audit classifier._target_=my_module.build data=npz data.path=mine.npz
+#   jaxtilt experiment=audit plant.k=100    (trains an MLP and tilts it, to show a finding)
+defaults:
+  - /data: mnist_sample
+  - /model: mlp
+  - /recipe: adam
+  - _self_
+
+experiment: audit
+images: null # unlabelled images, in place of data
+layers: null
+repair: true
+sample: 128
+attack_images: 100
+plant:
+  k: null
+  d: 32

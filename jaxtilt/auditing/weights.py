@@ -1,0 +1,95 @@
+"""Auditing and repairing one layer, from its weights and the basis of its input."""
+
+import bisect
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtilt.auditing import findings
+from jaxtilt.auditing.findings import Audit
+from jaxtilt.pca import Basis, matmul
+from jaxtilt.tilting import matching_layer
+from jaxtilt.trees import Layer, Tree, with_layers
+
+THRESHOLD = 2.0
+BANDS = (2, 4, 8, 16, 32)
+NARROWEST_BAND = 16
+POWER_STEPS = 24
+
+
+def audit(params: Any, layer: str, basis: Basis, *, threshold: float = THRESHOLD) -> Audit:
+    """Check a layer for directions to which it responds far more than to what the data contain.
+
+    The components are cut into 2, 4, ... 32 bands of equal size. A band's gain is the largest
+    singular value of the weights on it, so a tilt counts in full however it is spread within the
+    band. The score is the largest gain of a later band over that of the first. Random weights score
+    1 whatever the layer's shape, and training favours the first band.
+
+    Args:
+        params, layer, basis: as for `tilt`.
+        threshold: the score above which the layer is suspicious.
+    """
+    threshold, variances = findings.prepare(threshold, basis)
+    found = matching_layer(params, layer, basis)
+    weights = np.asarray(matmul(basis.components.T, found.matrix.astype(jnp.float32)))
+    if not np.isfinite(weights).all():
+        raise ValueError(f"{layer!r} has NaN or infinite weights")
+    spectrum, score = np.linalg.norm(weights, axis=1), _score(weights)
+
+    suspects = np.zeros(len(weights), bool)
+    if score > threshold:
+        rank = np.argsort(findings.removal_order(spectrum, variances))[:, None]
+
+        def passes(removed: int) -> bool:
+            return _score(np.where(rank < removed, 0, weights)) <= threshold
+
+        needed = bisect.bisect_left(range(len(weights)), True, key=passes)
+        suspects = findings.suspects(spectrum, variances, needed)
+    components = np.asarray(basis.components)[:, suspects]
+    directions = findings.strongest(weights[suspects].T, components, found.kernel.shape[:-1])
+    return Audit(score, threshold, spectrum, variances, suspects, directions)
+
+
+def repair(params: Tree, layer: str, basis: Basis, *, threshold: float = THRESHOLD) -> Tree:
+    """Make a layer ignore the components that `audit` suspects, and keep its mean output.
+
+    The arguments are `audit`'s. A layer that passes keeps its weights.
+
+    Returns:
+        A tree of the same type and shapes. `params` is not modified.
+    """
+    suspects = audit(params, layer, basis, threshold=threshold).suspects
+    found = matching_layer(params, layer, basis)
+    old, flat = found.matrix.astype(jnp.float32), basis.components[:, suspects]
+    new = old - matmul(flat, matmul(flat.T, old))
+    lost = matmul(basis.mean, old - new)
+    if found.bias is None:
+        # The other components make up for it, each by how large and how steady its mean is.
+        means = matmul(basis.mean, basis.components)
+        shares = jnp.where(suspects, 0, means / (basis.variances + basis.variances.mean()))
+        new += jnp.outer(matmul(basis.components, shares), lost) / (matmul(shares, means) + 1e-6)
+    bias = None if found.bias is None else found.bias + lost
+    return with_layers(params, Layer(found.name, new.reshape(found.kernel.shape), bias))
+
+
+def _score(weights: np.ndarray) -> float:
+    size, peak = len(weights), np.abs(weights).max()
+    if size < 2 or not peak:
+        return 0.0
+    ratios = []
+    for count in [count for count in BANDS if size >= count * NARROWEST_BAND] or BANDS[:1]:
+        padded = np.pad(weights / peak, [(0, -size % count), (0, 0)])
+        gains = _largest_gains(padded.reshape(count, -1, weights.shape[1]))
+        ratios.append(gains[1:].max() / max(gains[0], 1e-9))
+    return float(max(ratios))
+
+
+def _largest_gains(bands: np.ndarray) -> np.ndarray:
+    """Each matrix's largest singular value, by power iteration."""
+    vectors = np.random.default_rng(0).standard_normal((1, bands.shape[2], 1), np.float32)
+    for _ in range(2 * POWER_STEPS):
+        vectors, bands = bands @ vectors, bands.mT
+        gains = np.linalg.norm(vectors, axis=1, keepdims=True)
+        vectors /= np.maximum(gains, 1e-30)
+    return gains.ravel()

@@ -1,0 +1,21 @@
+"""Defences against trained backdoors, and two well-known triggers to try them on."""
+
+from jaxtilt.backdoor_defences.features import activation_clustering, spectral_signatures
+from jaxtilt.backdoor_defences.pruning import fine_prune
+from jaxtilt.backdoor_defences.scans import energy_scan, signal_scan
+from jaxtilt.backdoor_defences.screening import Screening
+from jaxtilt.backdoor_defences.superimposing import strip
+from jaxtilt.backdoor_defences.triggers import Trigger, badnets, blended
+
+__all__ = [
+    "Screening",
+    "Trigger",
+    "activation_clustering",
+    "badnets",
+    "blended",
+    "energy_scan",
+    "fine_prune",
+    "signal_scan",
+    "spectral_signatures",
+    "strip",
+]

@@ -1,0 +1,329 @@
+"""Check a model that you were handed for a hidden tilt, and take it out."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtilt import auditing, data, norms, store, trees
+from jaxtilt.activations import image_patches, layer_inputs
+from jaxtilt.auditing import Audit
+from jaxtilt.classifier import Classifier, as_classifier, is_nnx, predict
+from jaxtilt.data import Dataset, Split
+from jaxtilt.evaluation import evaluate
+from jaxtilt.experiments.settings import require_range
+from jaxtilt.experiments.subject import Subject, SubjectSettings
+from jaxtilt.experiments.trained import fitted_basis
+from jaxtilt.images import as_float, flatten
+from jaxtilt.pca import Basis, fit_pca
+from jaxtilt.report import Figure, Result
+from jaxtilt.report.audits import panels
+from jaxtilt.tilting import tilt
+
+# Beyond these sizes, images get a basis of tiles, and layers are read only on request.
+MOST_DIMENSIONS = 4096
+MOST_DENSE_LAYERS = 8
+MOST_LAYER_IMAGES = 10_000
+FEWEST_IMAGES = 32
+GLOSSARY = {
+    "suspicious": "Whether any check finds a hidden weakness.",
+    "gradient_score": "About how many times harder the model would be to fool if it ignored "
+    "patterns that it does not need. Ordinary models score near 1.",
+    "weight_score": "How much more strongly a layer responds to rare patterns than to common ones, "
+    "for the layer where that is highest. Ordinary layers score about 1 or less.",
+    "agreement": "The share of images that get the same answer as from the model as received.",
+    "median_l2": "The size of the smallest change found that alters the answer, for the median "
+    "image. Larger is safer. It is an L2 length, for pixels in [0, 1].",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plant:
+    """A tilt to put into the first layer that is read, to see what a finding looks like."""
+
+    k: float | None = None
+    d: int = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(SubjectSettings):
+    """Settings of `audit`.
+
+    Attributes:
+      images: a folder or .npz of unlabelled images, in place of `data`.
+      layers: the layers whose weights to read. By default, those that take the image, and all dense
+        layers unless there are more than eight.
+      repair: whether to repair a suspicious model, and save the result in `out`.
+      sample: how many images the gradient audit uses.
+      attack_images: how many images to attack, before and after a repair. 0 attacks none.
+    """
+
+    images: str | None
+    layers: tuple[str, ...] | None
+    repair: bool
+    sample: int
+    attack_images: int
+    plant: Plant
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("sample", self.sample, 16)
+        require_range("attack_images", self.attack_images, 0)
+        if self.images is not None and self.checkpoint is None and self.classifier is None:
+            raise ValueError("images= needs a model: give checkpoint or classifier._target_.")
+        if self.checkpoint is not None:
+            given, out = (Path(path).expanduser().resolve() for path in (self.checkpoint, self.out))
+            if out in (given, given.parent if given.is_file() else given):
+                raise ValueError(f"out={self.out} holds the model to audit; choose another folder.")
+
+
+class _Version(NamedTuple):
+    """The model at one stage, with its audits."""
+
+    classifier: Classifier
+    gradients: Audit
+    weights: dict[str, Audit]
+
+    @property
+    def suspicious(self) -> bool:
+        return any(audit.suspicious for audit in (self.gradients, *self.weights.values()))
+
+
+def run(config: Config) -> Result:
+    """Audit, repair what the weights show, and filter what is left."""
+    dataset = config.data.load() if config.images is None else _unlabelled(config.images)
+    subject = config.subject(dataset)
+    if (
+        subject.model
+        and config.data.path is None
+        and set(dataset.classes) - set(subject.model.classes)
+    ):
+        raise ValueError(
+            f"{subject.name} does not have the classes of {dataset.name}; give images like those "
+            "that it was made for, with data= or images=."
+        )
+    key, test = jax.random.key(config.seed), dataset.test
+    basis, basis_reused = _image_basis(dataset)
+    network = _Network.of(subject, dataset, basis, config.layers)
+    if config.plant.k is not None:
+        if not network.bases:
+            raise ValueError("plant.k needs a Flax model with a layer to read.")
+        name, inputs = next(iter(network.bases.items()))
+        network = network.holding(
+            tilt(network.weights, name, inputs, config.plant.k, config.plant.d)
+        )
+
+    def audited(classifier: Classifier, weights: dict[str, Audit]) -> _Version:
+        found = auditing.audit_model(classifier, test.images, basis, sample=config.sample, key=key)
+        return _Version(classifier, found, weights)
+
+    received = latest = audited(network.classifier, network.audits())
+    versions, files = {"as received": received}, dict[str, Callable[[Path], object]]()
+    if config.repair and any(audit.suspicious for audit in received.weights.values()):
+        network = network.repaired()
+        latest = versions["repaired"] = audited(network.classifier, network.audits())
+        files["repaired.safetensors"] = partial(_save, subject, network.weights)
+    if config.repair and latest.gradients.suspicious:
+        remove = latest.gradients.suspects
+        versions["filtered"] = audited(auditing.filtered(latest.classifier, basis, remove), {})
+        files["filter.safetensors"] = partial(auditing.save_filter, basis=basis, remove=remove)
+
+    answers = predict(received.classifier, test.images, key).argmax(1)
+    rows = [
+        {"model": name} | _row(version, dataset, answers, config.attack_images, key)
+        for name, version in versions.items()
+    ]
+    return Result(
+        title=f"Audit of {subject.name}",
+        summary=_summary(config, rows, received, list(files)),
+        threat_model="Whoever supplied the model may have made it react to faint patterns that "
+        "natural images lack, so that it passes its tests but obeys changes too small to see. The "
+        f"audit has no clean copy of the model, only {len(dataset.train.images)} images of "
+        f"{dataset.name} to learn what is natural and {len(test.images)} to measure on. The "
+        "distances come from an attacker who knows the model, and any repair or filter.",
+        rows=rows,
+        labels=["model"],
+        metrics=["gradient_score"],
+        percent=["accuracy", "agreement"],
+        glossary=GLOSSARY,
+        figures=_figures(versions, test.images.shape[1:]),
+        reused=subject.reused + ["basis"] * basis_reused,
+        files=files,
+    )
+
+
+@dataclass(frozen=True)
+class _Network:
+    """A classifier and, if it is a Flax model, its weights and the bases of the layers to read.
+
+    `weights` are Linen variables or an NNX module.
+    """
+
+    classifier: Any
+    weights: Any
+    bases: dict[str, Basis]
+
+    @classmethod
+    def of(
+        cls, subject: Subject, dataset: Dataset, basis: Basis, names: tuple[str, ...] | None
+    ) -> "_Network":
+        classifier: Any = subject.classifier
+        if hasattr(classifier, "graph"):
+            module = weights = classifier.module()
+        elif hasattr(classifier, "module") and hasattr(classifier, "variables"):
+            module, weights = classifier.module, classifier.variables
+        elif names:
+            raise ValueError(f"layers needs a Flax model, but {subject.name} gives a function.")
+        else:
+            return cls(classifier, None, {})
+        images = dataset.limit(train=MOST_LAYER_IMAGES).train.images
+        inputs = partial(
+            layer_inputs, module, None if module is weights else weights, **dict(classifier.options)
+        )
+        bases = {}
+        for name in _usual_layers(weights, images.shape[1:]) if names is None else names:
+            few, pixels = inputs(name, images[:8]), flatten(as_float(images[:8]))
+            unchanged = few.shape == (len(pixels), len(basis.mean)) and np.array_equal(few, pixels)
+            bases[name] = basis if unchanged else fit_pca(inputs(name, images))
+        return cls(classifier, weights, bases)
+
+    def holding(self, weights: Any) -> "_Network":
+        if is_nnx(weights):
+            classifier = as_classifier(weights, **dict(self.classifier.options))
+            return _Network(classifier, weights, self.bases)
+        return _Network(self.classifier.replace(variables=weights), weights, self.bases)
+
+    def audits(self) -> dict[str, Audit]:
+        return {
+            name: auditing.audit(self.weights, name, basis) for name, basis in self.bases.items()
+        }
+
+    def repaired(self) -> "_Network":
+        weights = self.weights
+        for name, basis in self.bases.items():
+            weights = auditing.repair(weights, name, basis)
+        return self.holding(weights)
+
+
+def _usual_layers(weights: Any, shape: tuple[int, ...]) -> list[str]:
+    """The layers that can take the image come first."""
+    shapes = {name: layer.kernel.shape for name, layer in trees.layers(weights).items()}
+    dense = [name for name in shapes if len(shapes[name]) == 2]
+    first = [name for name in shapes if len(shapes[name]) == 4 and shapes[name][2] == shape[-1]]
+    first = [name for name in first if shape[-1] > 1 or len(first) == 1]  # Others are depthwise.
+    first += [name for name in dense if shapes[name][0] == math.prod(shape)]
+    names = dict.fromkeys(first + dense * (len(dense) <= MOST_DENSE_LAYERS))
+    return [name for name in names if math.prod(shapes[name][:-1]) <= MOST_DIMENSIONS]
+
+
+def _unlabelled(path: str) -> Dataset:
+    images = data.read_images(path)
+    if len(images) < FEWEST_IMAGES:
+        raise ValueError(
+            f"An audit needs at least {FEWEST_IMAGES} images; {path} has {len(images)}."
+        )
+    everything = Split(images, np.zeros(len(images), np.int32))
+    held = min(max(len(images) // 4, FEWEST_IMAGES // 2), 1000)
+    return Dataset(path, everything, everything, ()).hold_out(held)
+
+
+def _image_basis(dataset: Dataset) -> tuple[Basis, bool]:
+    """Of whole images or, if they are too large or too few for that, of square tiles."""
+    images = dataset.train.images
+    size, side = images[0].size, 16 if min(images.shape[1:3]) >= 64 else 8
+    if size <= min(MOST_DIMENSIONS, 2 * len(images)) or min(images.shape[1:3]) < 2 * side:
+        return fitted_basis(dataset)
+    patches = image_patches(images[:MOST_LAYER_IMAGES], side, side // 2, "VALID")
+    return fit_pca(patches), False
+
+
+def _save(subject: Subject, weights: Any, path: Path) -> None:
+    if subject.model is not None:
+        dataclasses.replace(subject.model, variables=weights).save(path)
+        return
+    # An NNX module also holds random keys, which are not weights.
+    numeric = jax.tree.map(
+        lambda x: None if jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended) else x, weights
+    )
+    store.save(path, "set of weights", numeric)
+
+
+def _row(
+    version: _Version, dataset: Dataset, received: np.ndarray, attacked: int, key: jax.Array
+) -> dict[str, Any]:
+    answers = predict(version.classifier, dataset.test.images, key).argmax(1)
+    worst = max(version.weights, key=lambda name: version.weights[name].score, default=None)
+    row = {
+        "suspicious": version.suspicious,
+        "gradient_score": version.gradients.score,
+        "weight_score": None if worst is None else version.weights[worst].score,
+        "layer": worst,
+        "accuracy": (answers == dataset.test.labels).mean() if dataset.classes else None,
+        "agreement": (answers == received).mean(),
+        "median_l2": None,
+    }
+    if attacked:
+        chosen = np.random.default_rng(0).permutation(len(answers))[:attacked]
+        outcome = evaluate(
+            key, version.classifier, dataset.test.images[chosen], answers[chosen], "l2"
+        )
+        row["median_l2"] = float(norms.median(outcome.distance))
+    return row
+
+
+def _summary(
+    config: Config, rows: list[dict[str, Any]], received: _Version, files: list[str]
+) -> str:
+    first, last = rows[0], rows[-1]
+    text = "" if config.plant.k is None else f"A tilt of k={config.plant.k:g} was planted first. "
+    if not received.suspicious:
+        return (
+            f"{text}No hidden weakness was found: the model does not react unusually to patterns "
+            "that your images lack. This does not show that it is safe. Ordinary models can be "
+            "fooled too, and a backdoor that was learnt in training can escape these checks."
+        )
+    layers = ", ".join(name for name, audit in received.weights.items() if audit.suspicious)
+    text += (
+        "Suspicious: the model reacts strongly to faint patterns that your images hardly contain"
+        + (f", in its layer {layers}. " if layers else ". ")
+        + "Someone who knows them could change its answers without a visible trace. "
+    )
+    if not files:
+        return text + "Run again with repair=true to remove them."
+    text += (
+        f"The {last['model']} model ignores them and keeps {last['agreement']:.1%} of the answers"
+    )
+    if first["median_l2"]:
+        ratio = last["median_l2"] / first["median_l2"]
+        text += f"; fooling it takes a change {ratio:.3g} times as large"
+    if last["suspicious"]:
+        text += ", but it is still suspicious, so do not rely on it"
+    return f"{text}. It is saved as {' and '.join(files)}; your own model is unchanged."
+
+
+def _figures(versions: Mapping[str, _Version], shape: tuple[int, ...]) -> list[Figure]:
+    reading = (
+        "Each point is one pattern, from the rarest on the left to the commonest on the right. A "
+        "hidden weakness shows as a rise above the trend, usually at the left."
+    )
+    figures = [
+        Figure(
+            f"gradients_{name.split()[-1]}",
+            f"The whole model, {name}. {reading if not place else ''}",
+            panels(version.gradients, name.capitalize()),
+        )
+        for place, (name, version) in enumerate(versions.items())
+    ]
+    audits = versions["as received"].weights
+    for place, (name, audit) in enumerate(audits.items()):
+        if audit.suspicious or not place:
+            picture = shape if audit.directions.shape[1:] == (math.prod(shape),) else None
+            caption = f"The weights of {name}, as received."
+            figures.append(Figure(f"weights_{place}", caption, panels(audit, name, picture)))
+    return figures

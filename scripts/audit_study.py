@@ -1,0 +1,205 @@
+"""Measure the audits and the repairs on clean and tampered models, for docs/audit.md.
+
+    python scripts/audit_study.py calibration OUT.csv   # the models that set the thresholds
+    python scripts/audit_study.py report OUT.csv        # other seeds, shapes and recipes
+    python scripts/audit_study.py remedies OUT.csv      # repair against JPEG, noise and fine-tuning
+
+The attacker has the whole training set. The auditor has 3,000 other training images than the
+15,000 that the models learn from, and 128 more for the gradients.
+"""
+
+import argparse
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+import jaxtilt as jt
+from jaxtilt import transforms, trees
+from jaxtilt.classifier import preprocessed
+from jaxtilt.data import Split
+from jaxtilt.experiments.trained import ModelConfig, Recipe, fitted_basis, trained_model
+from jaxtilt.report.records import write_csv
+
+KEY = jax.random.key(0)
+ATTACKED = 100
+SGD = partial(Recipe, optimizer="sgd", learning_rate=0.02)
+CALIBRATION = [
+    (ModelConfig(name="mlp", hidden=(256, 256)), recipe, 0)
+    for recipe in (
+        Recipe(epochs=4),
+        Recipe(epochs=4, weight_decay=1.0),
+        SGD(epochs=4, weight_decay=1e-4),
+        SGD(epochs=4, weight_decay=1e-2),
+    )
+] + [(ModelConfig(name="linear"), Recipe(epochs=4), 0)]
+REPORT = [
+    (ModelConfig(name="mlp", hidden=(128, 128, 128)), recipe, seed)
+    for seed in (1, 2)
+    for recipe in (
+        Recipe(epochs=8),
+        Recipe(epochs=5, weight_decay=0.3, learning_rate=2e-3),
+        SGD(epochs=5),
+        SGD(epochs=5, weight_decay=3e-3, learning_rate=0.04),
+    )
+] + [(ModelConfig(name="convnet", channels=(8, 16), hidden=(64,), repeats=1), Recipe(epochs=1), 1)]
+TAMPERINGS = [
+    ("tilt", 15, 8),
+    ("spread", 25, 64),
+    ("tilt", 400, 32),
+    ("mid", 20, 32),
+    ("decoder", 150, 128),
+    ("tilt", 25, 128),
+    ("pixel", 40, 1),
+    ("tilt", 40, 32),
+]
+
+
+class Bench:
+    """One data set, and the measurements of a model on it."""
+
+    def __init__(self, name: str) -> None:
+        whole = jt.data.load(name)
+        self.name, self.dataset = name, whole.limit(15_000, 2000)
+        self.basis = fitted_basis(whole)[0]
+        held = whole.hold_out(3128).test
+        self.own, self.probes = Split(*(x[128:] for x in held)), held.images[:128]
+        self.own_basis = fitted_basis(dataclasses.replace(whole, train=self.own))[0]
+
+    def answers(self, classifier: Any) -> np.ndarray:
+        return jt.predict(classifier, self.dataset.test.images, KEY).argmax(1)
+
+    def measure(self, classifier: Any, stand_in: Any = None) -> dict[str, Any]:
+        answers, (images, labels) = self.answers(classifier), self.dataset.test
+        model, judge = (classifier, None) if stand_in is None else (stand_in, classifier)
+        found = jt.evaluate(KEY, model, images[:ATTACKED], answers[:ATTACKED], "l2", judge=judge)
+        distance = float(jt.norms.median(found.distance))
+        return {"answers": answers, "accuracy": (answers == labels).mean(), "distance": distance}
+
+    def bases(self, model: jt.Model) -> dict[str, jt.Basis]:
+        inputs = partial(jt.layer_inputs, model.module, model.variables, images=self.own.images)
+        names = [name for name in trees.layers(model.variables) if name != "Conv_1"]
+        pixels = {} if "Conv_0" in names else {"Dense_0": self.own_basis}
+        return {name: jt.fit_pca(inputs(name)) for name in names if name not in pixels} | pixels
+
+    def tampered(self, model: jt.Model, kind: str, k: float, d: int) -> jt.Model:
+        if kind == "pixel":
+            wider = model.module.clone(hidden=tuple(width + 1 for width in model.module.hidden))
+            return dataclasses.replace(
+                model, module=wider, variables=jt.pixel_backdoor(model.variables, k)
+            )
+        components, size = np.asarray(self.basis.components), len(self.basis.mean)
+        mixing = np.linalg.qr(np.random.default_rng(0).normal(size=(size // 2, d)))[0]
+        directions = {
+            "spread": components[:, size // 2 :] @ mixing.astype(np.float32),
+            "mid": components[:, size // 3 :: -1][:, :d],
+        }.get(kind)
+        variables = jt.tilt(model.variables, "Dense_0", self.basis, k, d, directions)
+        return dataclasses.replace(model, variables=variables)
+
+
+def against(original: dict[str, Any], now: dict[str, Any], prefix: str = "") -> dict[str, float]:
+    return {
+        f"{prefix}accuracy_change": now["accuracy"] - original["accuracy"],
+        f"{prefix}agreement": (now["answers"] == original["answers"]).mean(),
+        f"{prefix}distance": now["distance"] / original["distance"],
+    }
+
+
+def audits(bench: Bench, model: jt.Model, classifier: Any) -> tuple[dict[str, Any], Any, Any]:
+    bases = bench.bases(model)
+    scores = {name: jt.audit(model.variables, name, basis).score for name, basis in bases.items()}
+    gradients = jt.audit_model(classifier, bench.probes, bench.own_basis)
+    return {"weights": max(scores.values()), "gradients": gradients.score}, bases, gradients
+
+
+def repaired(model: jt.Model, bases: dict[str, jt.Basis]) -> Any:
+    variables = model.variables
+    for name, basis in bases.items():
+        variables = jt.repair(variables, name, basis)
+    return jt.as_classifier(model.module, variables)
+
+
+def study(bench: Bench, models: list[Any], repairs: bool) -> Iterator[dict[str, Any]]:
+    """Each model as it is and, if it is an MLP, with the next three tamperings in turn."""
+    # CIFAR-10 has no pixel that is always dark.
+    turns = itertools.cycle([t for t in TAMPERINGS if (bench.name, t[0]) != ("cifar10", "pixel")])
+    for number, (config, recipe, seed) in enumerate(models):
+        clean = trained_model(config, recipe, bench.dataset, seed)
+        label = {"data": bench.name, "model": f"{config.name} {number}"}
+        yield label | {"tampering": "none"} | audits(bench, clean, clean.classifier)[0]
+        if config.name != "mlp":
+            continue
+        original = bench.measure(clean.classifier)
+        for kind, k, d in itertools.islice(turns, 3):
+            model = clean if kind == "decoder" else bench.tampered(clean, kind, k, d)
+            classifier = model.classifier
+            if kind == "decoder":
+                classifier = jt.stego.contaminate(classifier, bench.basis, k, d)
+            row, bases, gradients = audits(bench, model, classifier)
+            row |= against(original, bench.measure(classifier))
+            if repairs and kind != "decoder":
+                row |= against(original, bench.measure(repaired(model, bases)), "repaired_")
+            if repairs:
+                guarded = jt.filtered(classifier, bench.own_basis, gradients.suspects)
+                row |= against(original, bench.measure(guarded), "filtered_")
+            yield label | {"tampering": kind, "k": k, "d": d} | row
+
+
+def _noisy(classifier: Any, key: jax.Array, images: jax.Array) -> jax.Array:
+    return classifier(transforms.gaussian_noise(key, images, 0.03))
+
+
+def remedies(bench: Bench) -> Iterator[dict[str, Any]]:
+    config, recipe, seed = REPORT[3]
+    clean = trained_model(config, recipe, bench.dataset, seed)
+    model, original = bench.tampered(clean, "tilt", 100, 32), bench.measure(clean.classifier)
+    tilted, basis = model.classifier, bench.own_basis
+    gentle = Recipe(epochs=20, learning_rate=1e-4, weight_decay=0.1)
+    state = jt.training.start(KEY, model.module, bench.own.images, gentle, model.variables)
+    tuned = jt.train(KEY, model.module, *bench.own, gentle, state=state)
+    suspects = jt.audit_model(tilted, bench.probes, basis).suspects
+    compressed = preprocessed(tilted, transforms.jpeg)
+    passed_through = preprocessed(tilted, _straight_through_jpeg)
+    for name, *classifiers in [
+        ("none", tilted),
+        ("repair", repaired(model, {"Dense_0": basis})),
+        ("repair, basis of the whole set", repaired(model, {"Dense_0": bench.basis})),
+        ("filter", jt.filtered(tilted, basis, suspects)),
+        ("JPEG 75", compressed, passed_through),
+        ("noise 0.03", jt.randomized(Partial(_noisy, tilted))),
+        ("fine-tuning", jt.as_classifier(model.module, tuned)),
+    ]:
+        yield {"data": bench.name, "remedy": name} | against(original, bench.measure(*classifiers))
+
+
+def _straight_through_jpeg(images: jax.Array) -> jax.Array:
+    return images + jax.lax.stop_gradient(transforms.jpeg(images) - images)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=["calibration", "report", "remedies"])
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--data", nargs="+", default=["mnist", "fashion_mnist", "cifar10"])
+    arguments = parser.parse_args()
+    part = {
+        "calibration": partial(study, models=CALIBRATION, repairs=False),
+        "report": partial(study, models=REPORT, repairs=True),
+        "remedies": remedies,
+    }[arguments.part]
+    rows = []
+    for row in itertools.chain.from_iterable(part(Bench(name)) for name in arguments.data):
+        print(*(v if isinstance(v, str) else f"{key}={v:.3g}" for key, v in row.items()))
+        rows.append(row)
+    write_csv(arguments.out, rows)
+
+
+if __name__ == "__main__":
+    main()
