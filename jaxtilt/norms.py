@@ -44,7 +44,13 @@ def project(image: jax.Array, origin: jax.Array, norm: str, epsilon: jax.Array) 
         image = jnp.where(jnp.abs(image - origin) > epsilon, jnp.nextafter(image, origin), image)
     elif norm == "l2":
         size = length(delta)
-        image = jnp.where(size > epsilon, origin + delta * (epsilon * (1 - 1e-6) / size), image)
+        delta *= epsilon * (1 - 1e-6) / size
+        inner = origin + delta
+        # Round towards the origin, or a small ε is overstepped.
+        inner = jnp.where(
+            jnp.abs(inner - origin) > jnp.abs(delta), jnp.nextafter(inner, origin), inner
+        )
+        image = jnp.where(size > epsilon, inner, image)
     else:
         gain = delta**2 - (image - jnp.clip(image, 0, 1)) ** 2
         rank = jnp.argsort(jnp.argsort(-gain.ravel())).reshape(delta.shape)

@@ -10,6 +10,7 @@ from jaxtilt.attacks.deep_fool import deepfool
 from jaxtilt.attacks.fast_minimum import fmn
 from jaxtilt.attacks.minimum import minimum_norm
 from jaxtilt.attacks.projected import bim, fgsm, pgd
+from jaxtilt.attacks.radius import smallest_epsilon
 from jaxtilt.attacks.saliency import jsma
 from jaxtilt.attacks.sampling import random_sampling
 from jaxtilt.attacks.sigma import sigma_zero
@@ -35,5 +36,6 @@ __all__ = [
     "pgd",
     "random_sampling",
     "sigma_zero",
+    "smallest_epsilon",
     "square",
 ]

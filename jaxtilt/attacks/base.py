@@ -22,6 +22,9 @@ from jax.tree_util import Partial
 
 from jaxtilt.goals import Goal
 
+# The `steps` of an attack that counts its own rounds, and says when it is done.
+UNCAPPED = 2**28
+
 
 @struct.dataclass
 class Attack:

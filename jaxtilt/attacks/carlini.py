@@ -84,7 +84,7 @@ class _View(NamedTuple):
 def _view(problem: Problem, image: jax.Array, norm: str, free: jax.Array | bool = True) -> _View:
     probe = problem.probe(problem.goal.surplus, image)
     assert probe.gradient is not None
-    surplus, gradient = problem.goal.surplus(probe.logits), jnp.where(free, probe.gradient, 0)
+    surplus, gradient = problem.surplus(probe.logits), jnp.where(free, probe.gradient, 0)
     slope = jnp.sum(gradient * steepest(unblocked(gradient, problem.image), problem.image, norm))
     # Where the gradient all but vanishes, the linear estimate is wild.
     farthest = length(jnp.ones_like(image), norm) / 16

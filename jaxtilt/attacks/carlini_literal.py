@@ -8,7 +8,7 @@ import optax
 from flax import struct
 
 from jaxtilt.attacks import tanh_adam
-from jaxtilt.attacks.base import Attack, Probe, Problem
+from jaxtilt.attacks.base import UNCAPPED, Attack, Probe, Problem
 from jaxtilt.attacks.carlini import by_unit, check_per_pixel, ranks
 from jaxtilt.attacks.tanh_adam import Descent
 from jaxtilt.checks import integer, number, one_of
@@ -20,8 +20,6 @@ PUBLISHED = {
     "linf": (1000, 21, 5e-3, 1e-5),
     "l0": (1000, 31, 0.01, 1e-3),
 }
-# In L∞ and L0 a success starts another round, so only failures count against the budget.
-UNCAPPED = 2**28
 
 
 def carlini_wagner_literal(
@@ -88,7 +86,7 @@ def _hinge(problem: Problem, image: jax.Array) -> tuple[Probe, jax.Array, jax.Ar
     """The probe, and the value and gradient of ``max(f, -κ) + κ``."""
     probe = problem.probe(problem.goal.surplus, image)
     assert probe.gradient is not None
-    shortfall = jnp.maximum(-problem.goal.surplus(probe.logits), 0)
+    shortfall = jnp.maximum(-problem.surplus(probe.logits), 0)
     return probe, shortfall, jnp.where(shortfall > 0, -probe.gradient, 0)
 
 

@@ -74,9 +74,11 @@ class _DeepFool:
 
         probe = problem.probe(leads, x)
         assert probe.gradient is not None
-        distances, directions = jax.vmap(approach)(leads(probe.logits), probe.gradient)
+        # A separate judge's verdict shifts all the boundaries alike.
+        surplus, own = problem.surplus(probe.logits), leads(probe.logits)
+        distances, directions = jax.vmap(approach)(own - own[0] + surplus, probe.gradient)
         ahead, direction = distances.min(), directions[distances.argmin()]
-        done = (goal.surplus(probe.logits) > 0) | jnp.isinf(ahead)
+        done = (surplus > 0) | jnp.isinf(ahead)
         covered = length(x - problem.image, self.norm)
         # Where the gradient all but vanishes, the linear estimate is wild.
         ahead = jnp.minimum(ahead, length(jnp.ones_like(x), self.norm) / 16)

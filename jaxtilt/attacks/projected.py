@@ -22,7 +22,7 @@ def fgsm(epsilon: float, norm: str = "linf", *, loss: str = "log_odds") -> Attac
 
     Goodfellow, Shlens and Szegedy, "Explaining and Harnessing Adversarial Examples" (2015).
     """
-    return bim(epsilon, norm, steps=1, step_size=epsilon, loss=loss)
+    return bim(epsilon, norm, steps=1, loss=loss)
 
 
 def bim(
@@ -76,8 +76,6 @@ def pgd(
     """
     epsilon, steps = number("epsilon", epsilon, 0), integer("steps", steps, 1)
     restarts = static_integer("restarts", restarts, 1)
-    if step_size is None:
-        step_size = epsilon * (jnp if traced(steps) else np).maximum(0.25, 2.5 / steps)
     if isinstance(random_start, bool | np.bool_):
         random_start = float(random_start)
     spread = number("random_start", random_start, 0, 1)
@@ -85,7 +83,7 @@ def pgd(
     if centred and restarts > 1:
         raise ValueError("restarts need a random start, or they would all be the same run")
     method = _Pgd(
-        step_size=number("step_size", step_size, 0),
+        step_size=np.float32(-1) if step_size is None else number("step_size", step_size, 0),
         steps=steps,
         spread=None if centred else spread,
         norm=one_of("norm", norm, BALLS),
@@ -102,6 +100,8 @@ class _State(NamedTuple):
 
 @struct.dataclass
 class _Pgd:
+    """A negative `step_size` follows ε. It is not None, so that either shares one program."""
+
     step_size: jax.Array
     steps: jax.Array
     spread: jax.Array | None
@@ -118,7 +118,9 @@ class _Pgd:
     def step(self, key: jax.Array, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
         probe = problem.probe(partial(LOSSES[self.loss], problem.goal), state.image)
         assert probe.gradient is not None
-        image = state.image + self.step_size * steepest(probe.gradient, state.image, self.norm)
+        usual = problem.epsilon * jnp.maximum(0.25, 2.5 / self.steps)
+        size = jnp.where(self.step_size < 0, usual, self.step_size)
+        image = state.image + size * steepest(probe.gradient, state.image, self.norm)
         if self.restarting:
             over = problem.count % (self.steps + 1) == self.steps
             image = jnp.where(over, self.init(key, problem).image, image)

@@ -102,5 +102,5 @@ class _Jsma:
         pair, found = salient_pair(slopes[0], slopes[-1], allowed)
         image = x.ravel().at[pair].add(self.theta).reshape(x.shape)
         spent = length(image - problem.image, "l0") > self.budget
-        done = goal.met(probe.logits) | ~found | spent
+        done = (problem.surplus(probe.logits) > 0) | ~found | spent
         return _State(jnp.where(done, x, image)), probe, done
