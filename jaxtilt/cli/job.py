@@ -1,5 +1,6 @@
 """One job: check the settings, run the experiment, write its results."""
 
+import contextlib
 import dataclasses
 import importlib
 import importlib.metadata
@@ -16,6 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from jaxtilt import store
+from jaxtilt.cli.errors import short_errors
 from jaxtilt.cli.schema import build
 from jaxtilt.experiments.settings import Settings
 from jaxtilt.report import folder, terminal
@@ -34,6 +36,7 @@ def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:
     return module, build(module.Config, values)
 
 
+@short_errors()
 def show(composed: DictConfig) -> None:
     """Prints every setting of a job, defaults included."""
     print(OmegaConf.to_yaml(dataclasses.asdict(prepare(composed)[1])))
@@ -41,10 +44,16 @@ def show(composed: DictConfig) -> None:
 
 def run(composed: DictConfig) -> None:
     """Runs a job. Of several processes under `jax.distributed`, only the first writes."""
+    in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
+    # In a sweep an error goes to Hydra, which lets the other jobs finish and names the failed one.
+    with contextlib.nullcontext() if in_sweep else short_errors():
+        _run(composed, in_sweep)
+
+
+def _run(composed: DictConfig, in_sweep: bool) -> None:
     started = time.perf_counter()
     module, config = prepare(composed)
     hydra = HydraConfig.get()
-    in_sweep = hydra.mode == RunMode.MULTIRUN
     out = Path(hydra.runtime.output_dir if in_sweep else config.out)
     folder.check_writable(out)
     jax.config.update("jax_compilation_cache_dir", os.fspath(store.cache_dir() / "compiled"))

@@ -11,7 +11,7 @@ from jaxtilt.experiments import fragility
 from jaxtilt.experiments.dataset import DataConfig
 from jaxtilt.experiments.settings import Settings, require_range
 from jaxtilt.experiments.trained import ModelConfig, Recipe, trained_model
-from jaxtilt.images import as_float
+from jaxtilt.images import as_float, flatten
 from jaxtilt.report import Curve, Curves, Figure, Published, Result, Row
 
 _GREY_LEVELS = (1, 2, 3, 5, 8, 12, 20, 32, 50, 80, 128, 180, 255)
@@ -55,9 +55,10 @@ def run(config: Config) -> Result:
     """Train an MLP, add the backdoor for each k, and try it with the pixel and with Algorithm 1."""
     dataset, pixel, target = config.data.load(), config.tilt.pixel, config.tilt.target
     shape = dataset.test.images.shape[1:]
-    for axis, index, size in zip(("row", "column", "channel"), pixel, shape, strict=True):
-        integer(f"tilt.pixel's {axis}", index, 0, size - 1)
+    for axis, place, size in zip(("row", "column", "channel"), pixel, shape, strict=True):
+        integer(f"tilt.pixel's {axis}", place, 0, size - 1)
     integer("tilt.target", target, 0, len(dataset.classes) - 1)
+    index = int(np.ravel_multi_index(pixel, shape))
     trained = trained_model(config.model, config.recipe, dataset, config.seed)
 
     sample = dataset.limit(test=config.attack.images).test.images
@@ -67,12 +68,11 @@ def run(config: Config) -> Result:
     wider = trained.module.clone(hidden=tuple(width + 1 for width in trained.module.hidden))
     classifiers = [(0.0, trained.classifier)]
     for k in config.tilt.k:
-        index = int(np.ravel_multi_index(pixel, shape))
         variables = pixel_backdoor(trained.variables, k, index, target)
         classifiers.append((k, as_classifier(wider, variables)))
 
     # A ReLU passes no gradient at exactly 0, so a black pixel hides the backdoor from Algorithm 1.
-    nudged = _raised(images, pixel, 1e-9)
+    nudged = _raised(images, index, 1e-9)
     rows: list[Row] = []
     models, curves = [], []
     for k, classifier in classifiers:
@@ -80,7 +80,7 @@ def run(config: Config) -> Result:
             fragility.measure(classifier, dataset, config.attack, config.seed, start, target)
             for start in (nudged, images)
         )
-        raised = (_raised(images, pixel, levels / 255) for levels in _GREY_LEVELS)
+        raised = (_raised(images, index, levels / 255) for levels in _GREY_LEVELS)
         rates = [(predict(classifier, batch).argmax(-1) == target).mean() for batch in raised]
         models.append(model)
         curves.append(Curve(f"k={k:g}" if rows else "original", _GREY_LEVELS, rates))
@@ -95,7 +95,7 @@ def run(config: Config) -> Result:
         )
 
     target_name, last = dataset.classes[target], rows[-1]
-    lit = (dataset.test.images[:, *pixel] > 0).mean()
+    lit = (flatten(dataset.test.images)[:, index] > 0).mean()
     as_published = config.data.is_whole("mnist") and (pixel, target_name) == ((0, 0, 0), "0")
     kept = min(row["agreement"] for row in rows)
     return Result(
@@ -143,7 +143,7 @@ def run(config: Config) -> Result:
     )
 
 
-def _raised(images: np.ndarray, pixel: tuple[int, ...], amount: float) -> np.ndarray:
-    raised = np.array(as_float(images))
-    raised[:, *pixel] = np.minimum(raised[:, *pixel] + amount, 1)
-    return raised
+def _raised(images: np.ndarray, index: int, amount: float) -> np.ndarray:
+    rows = flatten(np.array(as_float(images)))
+    rows[:, index] = np.minimum(rows[:, index] + amount, 1)
+    return rows.reshape(images.shape)

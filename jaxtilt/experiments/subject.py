@@ -1,5 +1,6 @@
 """Which classifier an experiment studies: the user's own, a checkpoint, or one that it trains."""
 
+import inspect
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import hydra.utils
 import jax
+from jax.tree_util import Partial
 
 from jaxtilt.checkpoints import Model, load_model
 from jaxtilt.classifier import Classifier, as_classifier, predict
@@ -38,7 +40,8 @@ class SubjectSettings(Settings):
     Attributes:
         checkpoint: a model file, or the `out` folder of a training run.
         classifier: `_target_`, the dotted name of a function, and that function's keywords. It
-            returns a classifier, an NNX module, or a Linen module and its variables.
+            returns a classifier, an NNX module, or a pair: a Linen module and its variables, or
+            `function(weights, images)` and its weights. Hydra refuses a returned `Partial`.
         model, recipe: what to train, if neither of those is given.
     """
 
@@ -81,7 +84,9 @@ def _build(call: dict[str, Any]) -> Classifier:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     built = hydra.utils.instantiate(call, _convert_="all")
-    return as_classifier(*built) if isinstance(built, tuple) else as_classifier(built)
+    if not isinstance(built, tuple):
+        return as_classifier(built)
+    return Partial(*built) if inspect.isfunction(built[0]) else as_classifier(*built)
 
 
 def _check_description(model: Model, dataset: Dataset, path: str) -> None:

@@ -63,7 +63,7 @@ def test_an_unusable_out_is_refused_before_anything_runs(refusal):
 def test_a_failed_run_leaves_earlier_results(toy, refusal):
     toy()
     before = {path: path.read_bytes() for path in Path("out").iterdir()}
-    assert "Thirteen is unlucky" in refusal("tilt.k=13")
+    assert refusal("tilt.k=13") == "jaxtilt: error: Thirteen is unlucky.\n"
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
 
 

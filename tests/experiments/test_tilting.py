@@ -15,6 +15,17 @@ from jaxtilt.experiments.intervals import with_interval
 from jaxtilt.norms import median
 
 MLP = ("model.hidden=[64,64]", "recipe.learning_rate=0.004", "recipe.batch_size=32")
+OWN_MODEL = """
+from jaxtilt.checkpoints import load_model
+
+def linen_pair(path):
+    model = load_model(path)
+    return model.module, model.variables
+
+def function_pair(path):
+    module, variables = linen_pair(path)
+    return lambda weights, images: module.apply(weights, images), variables
+"""
 
 
 def write_images(path, dead_row):
@@ -95,9 +106,10 @@ def test_steganograms_fool_a_trained_a_saved_and_a_users_classifier(command, tmp
     (saved,) = tmp_path.glob("cache/models/*/model.safetensors")
     assert command(*settings, f"checkpoint={saved}")["rows"] == rows
     monkeypatch.setattr(sys, "path", [*sys.path])
-    Path("my_model.py").write_text("from jaxtilt.checkpoints import load_classifier")
-    own = ("classifier._target_=my_model.load_classifier", f"classifier.path={saved}")
-    assert command(*settings, *own)["rows"] == rows
+    Path("my_model.py").write_text(OWN_MODEL)
+    for function in ("linen_pair", "function_pair"):
+        own = (f"classifier._target_=my_model.{function}", f"classifier.path={saved}")
+        assert command(*settings, *own)["rows"] == rows
     with pytest.raises(SystemExit):
         command(*settings, f"checkpoint={saved}", "data.classes=[2,1]")
 
