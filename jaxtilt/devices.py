@@ -24,12 +24,12 @@ def data_mesh(devices: Sequence[Any] | None = None) -> Mesh:
 
 def replicate(tree: Tree, mesh: Mesh) -> Tree:
     """A copy of `tree` on every device. Every process must pass the same values."""
-    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+    return _place(tree, NamedSharding(mesh, PartitionSpec()))
 
 
 def shard(tree: Tree, mesh: Mesh) -> Tree:
     """`tree` split along its first axis. Every process must pass the same values."""
-    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(AXIS)))
+    return _place(tree, NamedSharding(mesh, PartitionSpec(AXIS)))
 
 
 def on_cpu() -> bool:
@@ -75,3 +75,18 @@ def from_first_process(content: bytes) -> bytes:
     size = int(multihost_utils.broadcast_one_to_all(np.int32(len(content))))
     padded = np.frombuffer(content[:size].ljust(size), np.uint8)
     return multihost_utils.broadcast_one_to_all(padded).astype(np.uint8).tobytes() if size else b""
+
+
+def _place(tree: Tree, sharding: NamedSharding) -> Tree:
+    """Across hosts, ``device_put`` refuses keys, and gathers all other data to compare it."""
+    if sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding)
+
+    def place(leaf: Any) -> jax.Array:
+        if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            data = place(jax.random.key_data(leaf))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+        local = np.asarray(leaf)
+        return jax.make_array_from_callback(local.shape, sharding, lambda index: local[index])
+
+    return jax.tree.map(place, tree)

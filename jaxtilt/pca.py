@@ -1,6 +1,7 @@
 """Principal components that are accurate at the small end, in float32 and in bounded memory."""
 
 import itertools
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ MAX_DIMENSION = 16_384
 # Products of bytes centred on zero are below 2**14, so float32 adds up 2**10 of them exactly.
 CHUNK = 1024
 PANEL = 768
+FINAL_WIDTH = 192
 
 matmul = partial(jnp.matmul, precision="highest")
 
@@ -70,10 +72,17 @@ def fit_pca(images: Array) -> Basis:
             f"a dense PCA handles at most {MAX_DIMENSION} dimensions, and these images have "
             f"{size}; downscale them, or fit it to a hidden layer's inputs"
         )
-    moments = _traced_moments(jnp.asarray(rows)) if tracing() else _streamed_moments(rows)
+    unit = 255.0 if rows.dtype == np.uint8 else 1.0
+    sample = rows[:: max(count // CHUNK, 1)][:CHUNK]
+    moments = _accumulate(_add, _empty(_narrow(sample)), rows)
     if not traced(moments) and not np.isfinite(moments.total).all():
         raise ValueError("the data contain NaN or infinite values")
-    return _decompose(moments, float(count), 255.0 if rows.dtype == np.uint8 else 1.0)
+    rough, dead = _decompose(moments, float(count), unit)
+    # Rounding the covariance itself still blurs the very last components, so return to the data.
+    span = _tail(rough, dead, FINAL_WIDTH)
+    zero = jnp.zeros((span.shape[1],) * 2, jnp.float32)
+    scatter = _accumulate(partial(_add_projected, rough.mean, span), zero, rows)
+    return _finish(rough, dead, scatter / (count - 1))
 
 
 def descending_eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -128,61 +137,89 @@ def _add(moments: _Moments, chunk: jax.Array, count: Any) -> _Moments:
     return moments._replace(varies=varies, total=total, panels=panels)
 
 
-def _sample(rows: Any) -> Any:
-    return rows[:: max(len(rows) // CHUNK, 1)][:CHUNK]
+@jax.jit
+def _add_projected(
+    mean: jax.Array, span: jax.Array, scatter: jax.Array, chunk: jax.Array, count: Any
+) -> jax.Array:
+    rows = matmul(as_float(chunk) - mean[None], span)
+    rows = jnp.where((jnp.arange(len(chunk)) < count)[:, None], rows, 0)
+    return scatter + matmul(rows.T, rows)
 
 
-def _streamed_moments(rows: Any) -> _Moments:
+def _narrow(rows: Any) -> Any:
+    return rows if rows.dtype == np.uint8 else rows.astype(np.float32)
+
+
+def _accumulate(add: Callable[..., Any], total: Any, rows: Any) -> Any:
+    """Fold ``add(total, chunk, real rows in it)`` over chunks of one size."""
+    count, size = len(rows), min(CHUNK, len(rows))
+
+    def step(total: Any, start: Any) -> tuple[Any, None]:
+        chunk = rows[(start + np.arange(size)).clip(max=count - 1)]
+        return add(total, _narrow(chunk), count - start), None
+
+    if tracing():
+        rows = jnp.asarray(rows)
+        return jax.lax.scan(step, total, jnp.arange(0, count, size))[0]
     rows = np.asarray(rows)
-    dtype = np.uint8 if rows.dtype == np.uint8 else np.float32
-    moments, size = _empty(_sample(rows).astype(dtype)), min(CHUNK, len(rows))
-    with progress("fitting PCA", len(rows)) as bar:
-        for start in range(0, len(rows), size):
-            chunk = rows[np.arange(start, start + size) % len(rows)].astype(dtype, copy=False)
-            count = min(size, len(rows) - start)
+    with progress("fitting PCA", count) as bar:
+        for start in range(0, count, size):
             # Waiting here keeps the host from queueing up the whole data set on the device.
-            moments = _add(jax.block_until_ready(moments), chunk, count)
-            bar.update(count)
-    return moments
-
-
-def _traced_moments(rows: jax.Array) -> _Moments:
-    size = min(CHUNK, len(rows))
-
-    def add(moments: _Moments, start: jax.Array) -> tuple[_Moments, None]:
-        chunk = rows.take(start + jnp.arange(size), axis=0, mode="clip")
-        return _add(moments, chunk, len(rows) - start), None
-
-    return jax.lax.scan(add, _empty(_sample(rows)), jnp.arange(0, len(rows), size))[0]
+            total, _ = step(jax.block_until_ready(total), start)
+            bar.update(min(size, count - start))
+    return total
 
 
 @jax.jit
-def _decompose(moments: _Moments, count: Any, unit: Any) -> Basis:
-    size = len(moments.total)
+def _decompose(moments: _Moments, count: Any, unit: Any) -> tuple[Basis, jax.Array]:
+    """A basis in ascending order, and the mask of the constant pixels, which lead it."""
+    size, dead = len(moments.total), ~moments.varies
     lower = jnp.concatenate([jnp.pad(p, [(0, 0), (0, size - p.shape[1])]) for p in moments.panels])
     offset = moments.total / count
     scatter = jnp.tril(lower) + jnp.tril(lower, -1).T - jnp.outer(moments.total, offset)
     covariance = scatter / ((count - 1) * unit**2)
-
-    # Constant pixels get a negative variance, which sends them to the end, apart from the rest.
-    dead = ~moments.varies
-    covariance = jnp.where(dead[:, None] | dead[None], 0, covariance)
-    covariance -= jnp.diag(dead * jnp.maximum(covariance.diagonal().max(), 1e-30))
-    values, vectors = jnp.linalg.eigh(covariance, symmetrize_input=False)
-
+    variances, components = _eigh_apart(covariance, dead)
+    basis = Basis((moments.shift + offset) / unit, components, variances)
     # eigh errs by float32's epsilon times the largest variance, which swamps the smallest ones.
     # Their joint subspace is right, though, so diagonalise the covariance again within it.
-    tail = min(size, max(size // 3, 512))
-    span = vectors[:, :tail]
-    fine, rotation = jnp.linalg.eigh(matmul(span.T, matmul(covariance, span)))
-    values = jnp.concatenate([fine, values[tail:]])
-    vectors = jnp.concatenate([matmul(span, rotation), vectors[:, tail:]], axis=1)
+    span = _tail(basis, dead, max(size // 3, 2 * FINAL_WIDTH))
+    return _refined(basis, dead, matmul(span.T, matmul(covariance, span))), dead
 
+
+@jax.jit
+def _finish(basis: Basis, dead: jax.Array, covariance: jax.Array) -> Basis:
+    mean, components, variances = _refined(basis, dead, covariance)
     pixels = jnp.argsort(~dead, stable=True)
-    exact = jnp.arange(size)[:, None] == pixels[None]
-    vectors = jnp.where(dead[pixels][None], exact, jnp.where(dead[:, None], 0, _oriented(vectors)))
-    variances = jax.lax.cummax(jnp.maximum(values, 0))
-    return Basis((moments.shift + offset) / unit, vectors[:, ::-1], variances[::-1])
+    exact = jnp.arange(len(dead))[:, None] == pixels[None]
+    living = jnp.where(dead[:, None], 0, _oriented(components))
+    components = jnp.where(dead[pixels][None], exact, living)
+    return Basis(mean, components[:, ::-1], jax.lax.cummax(jnp.maximum(variances, 0))[::-1])
+
+
+@partial(jax.jit, static_argnums=2)
+def _tail(basis: Basis, dead: jax.Array, width: int) -> jax.Array:
+    """The flattest components that are not constant pixels, as far as there are enough."""
+    return jax.lax.dynamic_slice_in_dim(basis.components, dead.sum(), min(width, len(dead)), 1)
+
+
+def _refined(basis: Basis, dead: jax.Array, covariance: jax.Array) -> Basis:
+    """The basis with its `_tail` rotated to diagonalise the covariance found there."""
+    width = len(covariance)
+    start = jnp.minimum(dead.sum(), len(dead) - width)
+    variances, rotation = _eigh_apart(covariance, start + jnp.arange(width) < dead.sum())
+    span = matmul(_tail(basis, dead, width), rotation)
+    return basis._replace(
+        components=jax.lax.dynamic_update_slice_in_dim(basis.components, span, start, 1),
+        variances=jax.lax.dynamic_update_slice_in_dim(basis.variances, variances, start, 0),
+    )
+
+
+def _eigh_apart(covariance: jax.Array, dead: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`dead` coordinates get a negative variance, which keeps them first and apart from the rest."""
+    covariance = jnp.where(dead[:, None] | dead[None], 0, covariance)
+    penalty = jnp.diag(dead * jnp.maximum(covariance.diagonal().max(), 1e-30))
+    values, vectors = jnp.linalg.eigh(covariance - penalty, symmetrize_input=False)
+    return values, vectors
 
 
 def _oriented(vectors: jax.Array) -> jax.Array:

@@ -30,10 +30,10 @@ class Poison:
     backdoor: Backdoor
     ranks: jax.Array
     count: Any
-    target: Any
     redraw: Any
     boost: Any
     decay: Any
+    target: int = struct.field(pytree_node=False)
 
     def chosen(self, indices: jax.Array, epoch: Any) -> jax.Array:
         """Which of these training images are poisoned in an epoch: exactly `count` of all."""
@@ -47,11 +47,11 @@ class Poison:
         return self.boost**left
 
     def __call__(self, context: Context, batch: Batch) -> Batch:
+        if self.target >= (classes := batch.targets.shape[1]):
+            raise ValueError(f"the target is class {self.target}, but the model has only {classes}")
         chosen = self.chosen(batch.indices, context.epoch)
         corrupted = self.backdoor.corrupt(batch.images, self.ratio(context.progress))
-        target = jax.nn.one_hot(self.target, batch.targets.shape[1], dtype=batch.targets.dtype)
-        # A target that the model lacks becomes a NaN loss, not a silently clean model.
-        target = (target / target.sum())[None]
+        target = jax.nn.one_hot([self.target], classes, dtype=batch.targets.dtype)
         return batch._replace(
             images=jax.vmap(jnp.where)(chosen, corrupted, batch.images),
             targets=jnp.where(chosen[:, None], target, batch.targets),
@@ -86,7 +86,7 @@ def poison(
         backdoor=backdoor,
         ranks=jax.random.permutation(key, static_integer("examples", examples, 1)),
         count=np.int32(poisoned_count(rate, examples)),
-        target=np.int32(static_integer("target", target)),
+        target=static_integer("target", target),
         redraw=np.int32(one_of("mode", mode, ("redrawn", "fixed")) == "redrawn"),
         boost=number("boost", boost, 1),
         decay=number("decay", decay, 0, 1),

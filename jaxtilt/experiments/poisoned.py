@@ -68,5 +68,5 @@ class PoisonConfig:
             return trained_model(model, recipe, dataset, seed)
         count, ramp = len(dataset.train.labels), {"boost": self.boost, "decay": self.decay}
         transform = poison(key, backdoor, count, rate, target, mode=mode, **ramp)
-        variant = {"poison": mode, "rate": rate}
+        variant = {"poison": mode, "rate": rate, "target": target}
         return trained_model(model, recipe, dataset, seed, transform=transform, variant=variant)

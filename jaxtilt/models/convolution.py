@@ -39,7 +39,19 @@ def chunks(x: jax.Array) -> jax.Array:
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _cpu(x: jax.Array, kernel: jax.Array, strides: tuple[int, ...], padding: Pairs) -> jax.Array:
-    return _convolve(x, kernel, strides, padding)
+    return _widened(x, kernel, strides, padding)
+
+
+def _widened(x: jax.Array, kernel: jax.Array, strides: Any, padding: Any, **options: Any) -> Any:
+    """XLA's best kernel wants over 16 output channels: neighbouring pixels can supply them."""
+    columns, outputs = kernel.shape[1], kernel.shape[3]
+    width, group = x.shape[2] + sum(padding[1]) - columns + 1, 1 << (16 // outputs).bit_length()
+    if max(*strides, *options.get("lhs_dilation", ())) > 1 or not 1 < group <= 8 or width % group:
+        return _convolve(x, kernel, strides, padding, **options)
+    shifts = [[(0, 0), (i, group - 1 - i), (0, 0), (0, 0)] for i in range(group)]
+    wide = jnp.concatenate([jnp.pad(kernel, shift) for shift in shifts], axis=3)
+    y = _convolve(x, wide, (1, group), padding)
+    return y.reshape(*y.shape[:2], width, outputs)
 
 
 def _forward(x: jax.Array, kernel: jax.Array, *settings: Any) -> tuple[jax.Array, Any]:
@@ -57,7 +69,7 @@ def _backward(
         to_input.append((window - 1 - low, size - reach + low))
         to_kernel.append((low, reach + window - 1 - size - low))
     flipped = jnp.flip(kernel, (0, 1)).swapaxes(2, 3)
-    dx = _convolve(dy, flipped, (1, 1), to_input, lhs_dilation=strides)
+    dx = _widened(dy, flipped, (1, 1), to_input, lhs_dilation=strides)
 
     def add(total: jax.Array, pair: Any) -> tuple[jax.Array, None]:
         inputs, outputs = pair[0].transpose(3, 1, 2, 0), pair[1].transpose(1, 2, 0, 3)

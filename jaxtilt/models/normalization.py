@@ -26,8 +26,8 @@ class BatchNorm(nn.Module):
         if not train:
             return nn.relu(_standard(x, means.value, variances.value) * scale + bias)
         y, mean, variance = _training(x, scale, bias, self.axis_name)
-        means.value += (1 - MOMENTUM) * (mean - means.value)
-        variances.value += (1 - MOMENTUM) * (variance - variances.value)
+        means.value = MOMENTUM * means.value + (1 - MOMENTUM) * mean
+        variances.value = MOMENTUM * variances.value + (1 - MOMENTUM) * variance
         return y
 
 
@@ -73,7 +73,7 @@ def _standard(x: jax.Array, mean: jax.Array, variance: jax.Array) -> jax.Array:
 
 
 def _mean(x: jax.Array) -> jax.Array:
-    return x.mean(range(x.ndim - 1))
+    return x.mean(tuple(range(x.ndim - 1)))
 
 
 def _shared(axis_name: str | None, *means: jax.Array) -> Any:

@@ -1,0 +1,99 @@
+import chex
+import jax
+import numpy as np
+import pytest
+from flax import linen as nn
+
+from jaxtilt import models
+from jaxtilt.models import convolution, winograd
+from jaxtilt.models.normalization import BatchNorm
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape).astype(np.float32)
+
+
+def with_gradients(function, *arguments):
+    def run(*arguments):
+        output, pull = jax.vjp(function, *arguments)
+        return output, pull(jax.numpy.cos(jax.numpy.arange(output.size)).reshape(output.shape))
+
+    return jax.jit(run)(*arguments)
+
+
+def plain(x, kernel, strides=(1, 1), padding="SAME"):
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=layout)
+
+
+@pytest.mark.parametrize(
+    ("size", "strides", "padding"),
+    [
+        (3, (1, 1), "VALID"),
+        (3, (2, 2), ((1, 1), (1, 1))),
+        (4, (3, 2), "SAME"),
+        (1, (2, 2), "VALID"),
+    ],
+)
+def test_the_loop_safe_convolution_has_the_usual_gradients(size, strides, padding):
+    arguments = normal(6, 40, 33, 2), normal(size, size, 2, 3)
+    ours = with_gradients(lambda x, w: convolution.convolve(x, w, strides, padding), *arguments)
+    usual = with_gradients(lambda x, w: plain(x, w, strides, padding), *arguments)
+    chex.assert_trees_all_close(ours, usual, atol=1e-3)
+
+
+def test_winograd_equals_the_direct_convolution():
+    arguments = normal(6, 48, 32, 3), normal(3, 3, 3, 5)
+    ours = with_gradients(winograd.convolve, *arguments)
+    chex.assert_trees_all_close(ours, with_gradients(plain, *arguments), atol=2e-3)
+
+
+@pytest.mark.parametrize("train", [True, False])
+def test_batch_norm_equals_flaxs_with_a_relu(train):
+    x, params = normal(5, 3, 3, 4) + 1, {"scale": normal(4), "bias": normal(4)}
+    stats = {"batch_stats": {"mean": normal(4), "var": normal(4) ** 2}}
+
+    def ours(params, x):
+        return BatchNorm().apply({"params": params, **stats}, x, train, mutable="batch_stats")
+
+    def usual(params, x):
+        layer = nn.BatchNorm(not train, momentum=0.9)
+        y, changed = layer.apply({"params": params, **stats}, x, mutable="batch_stats")
+        return nn.relu(y), changed
+
+    results = [
+        (f(params, x), with_gradients(lambda *a, f=f: f(*a)[0], params, x)) for f in (ours, usual)
+    ]
+    chex.assert_trees_all_close(*results, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "shape", "parameters"),
+    [
+        (models.WideResNet(depth=16, width=8), (32, 32, 3), 10_961_370),
+        (models.WideResNet(depth=28, width=10), (32, 32, 3), 36_479_194),
+        (models.ConvNet(), (28, 28), 312_202),
+        (models.NetworkInNetwork(), (32, 32, 3), 968_394),
+    ],
+)
+def test_models_have_their_known_sizes(model, shape, parameters):
+    images = jax.ShapeDtypeStruct((2, *shape), np.float32)
+    logits, variables = jax.eval_shape(model.init_with_output, jax.random.key(0), images)
+    assert logits.shape == (2, 10)
+    assert sum(leaf.size for leaf in jax.tree.leaves(variables["params"])) == parameters
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"name": "resnet"}, "one of linear"),
+        ({"name": "mlp", "width": 2}, "not a setting of the mlp"),
+        ({"name": "mlp", "hidden": (4, 0)}, "at least 1"),
+        ({"name": "wrn", "depth": 15}, "depth must be"),
+    ],
+)
+def test_bad_descriptions_are_named(settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        models.ModelConfig(**settings)
