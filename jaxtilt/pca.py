@@ -215,7 +215,7 @@ def _refined(basis: Basis, dead: jax.Array, covariance: jax.Array) -> Basis:
 
 
 def _eigh_apart(covariance: jax.Array, dead: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """`dead` coordinates get a negative variance, which keeps them first and apart from the rest."""
+    """`dead` coordinates get a negative variance, which keeps them first and unmixed."""
     covariance = jnp.where(dead[:, None] | dead[None], 0, covariance)
     penalty = jnp.diag(dead * jnp.maximum(covariance.diagonal().max(), 1e-30))
     values, vectors = jnp.linalg.eigh(covariance - penalty, symmetrize_input=False)

@@ -1,7 +1,7 @@
 # One cycle of the learning rate, for WRN-16-8 on an accelerator.
 defaults: [adam, _self_]
 
-epochs: 44
+epochs: 40
 batch_size: 256
 optimizer: nesterov
 learning_rate: 0.25

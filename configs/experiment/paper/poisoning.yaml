@@ -12,4 +12,5 @@ signal:
 poison:
   rate: [0.5, 0.01, 0.001, 0.0001]
   decay: 0.25
+ratios: [0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5]
 curve_images: 10000
