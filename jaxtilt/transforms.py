@@ -1,0 +1,101 @@
+"""Image transformations that have been proposed as defences. Each maps a batch to a batch.
+
+They take uint8 or floats in [0, 1], return float32 in [0, 1], and can be traced in their settings.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.fft
+
+from jaxtilt.checks import integer, number
+from jaxtilt.images import Array, as_float, checked
+
+# The example quantisation tables of the JPEG standard (ITU-T T.81, annex K).
+LUMINANCE = np.array(
+    [
+        [16, 11, 10, 16, 24, 40, 51, 61],
+        [12, 12, 14, 19, 26, 58, 60, 55],
+        [14, 13, 16, 24, 40, 57, 69, 56],
+        [14, 17, 22, 29, 51, 87, 80, 62],
+        [18, 22, 37, 56, 68, 109, 103, 77],
+        [24, 35, 55, 64, 81, 104, 113, 92],
+        [49, 64, 78, 87, 103, 121, 120, 101],
+        [72, 92, 95, 98, 112, 100, 103, 99],
+    ]
+)
+CHROMINANCE = np.pad(
+    [[17, 18, 24, 47], [18, 21, 26, 66], [24, 26, 56, 99], [47, 66, 99, 99]],
+    (0, 4),
+    constant_values=99,
+)
+_LUMA = np.array([0.299, 0.587, 0.114])
+_TO_YCBCR = np.stack([_LUMA, ([0, 0, 1] - _LUMA) / 1.772, ([1, 0, 0] - _LUMA) / 1.402])
+_DCT = scipy.fft.dct(np.eye(8), axis=0, norm="ortho")
+
+
+def reduce_bits(images: Array, bits: int = 3) -> jax.Array:
+    """Round every value to one of ``2**bits`` levels.
+
+    >>> reduce_bits(np.array([[0.1, 0.4, 0.6]]), bits=1).tolist()
+    [[0.0, 0.0, 1.0]]
+    """
+    top = 2.0 ** integer("bits", bits, 1, 8) - 1
+    return jnp.round(as_float(checked(images)) * top) / top
+
+
+def jpeg(images: Array, quality: int = 75) -> jax.Array:
+    """The lossy step of JPEG: round the cosine transform of every 8×8 block.
+
+    It uses libjpeg's tables for this `quality`, from 1 to 100, and no chroma subsampling. Images
+    have shape ``(N, rows, columns[, 1 or 3])``.
+    """
+    quality, images = integer("quality", quality, 1, 100), checked(images)
+    if images.ndim < 3 or images.shape[3:] not in ((), (1,), (3,)):
+        raise ValueError(f"jpeg needs grey or RGB images, not shape {images.shape}")
+    count, rows, columns = images.shape[:3]
+    channels = int(np.prod(images.shape[3:]))
+    colours = _TO_YCBCR if channels == 3 else np.eye(1)
+    tables = np.stack([LUMINANCE, CHROMINANCE, CHROMINANCE], -1)[None, None, :, None, :, :channels]
+    percent = jnp.where(quality < 50, 5000 // quality, 200 - 2 * quality)
+    steps = jnp.clip((tables * percent + 50) // 100, 1, 255).astype(jnp.float32)
+
+    def change(blocks: jax.Array, cosines: np.ndarray, colours: np.ndarray) -> jax.Array:
+        matrices = [matrix.astype(np.float32) for matrix in (cosines, cosines, colours)]
+        return jnp.einsum("naibjc,ui,vj,dc->naubvd", blocks, *matrices, precision="highest")
+
+    levels = as_float(images).reshape(count, rows, columns, channels) * 255 - 128
+    padded = jnp.pad(levels, [(0, 0), (0, -rows % 8), (0, -columns % 8), (0, 0)], "edge")
+    blocks = padded.reshape(count, padded.shape[1] // 8, 8, padded.shape[2] // 8, 8, channels)
+    rounded = jnp.round(change(blocks, _DCT, colours) / steps) * steps
+    levels = change(rounded, _DCT.T, np.linalg.inv(colours)).reshape(padded.shape)
+    return jnp.clip((levels[:, :rows, :columns] + 128) / 255, 0, 1).reshape(images.shape)
+
+
+def gaussian_noise(key: jax.Array, images: Array, sigma: float = 0.05) -> jax.Array:
+    """Add independent normal noise of deviation `sigma`, and clip."""
+    images = as_float(checked(images))
+    noise = number("sigma", sigma, 0) * jax.random.normal(key, images.shape, jnp.float32)
+    return jnp.clip(images + noise, 0, 1)
+
+
+def resize_and_pad(key: jax.Array, images: Array, smallest: float = 0.85) -> jax.Array:
+    """Shrink each image by a random factor from `smallest` to 1, to a random place on black.
+
+    After Xie et al., "Mitigating Adversarial Effects Through Randomization" (2018), but the size
+    stays the same, so that any model can follow it.
+    """
+    smallest, images = number("smallest", smallest, 0.1, 1), as_float(checked(images))
+    if images.ndim < 3:
+        raise ValueError(f"resizing needs images with rows and columns, not shape {images.shape}")
+
+    def one(image: jax.Array, draw: jax.Array) -> jax.Array:
+        scale = jnp.full(2, smallest + (1 - smallest) * draw[0])
+        offset = draw[1:] * (1 - scale) * np.array(image.shape[:2], np.float32)
+        return jax.image.scale_and_translate(
+            image, image.shape, (0, 1), scale, offset, "linear", antialias=False
+        )
+
+    return jnp.clip(
+        jax.vmap(one)(images, jax.random.uniform(key, (len(images), 3), jnp.float32)), 0, 1
+    )
