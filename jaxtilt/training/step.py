@@ -26,12 +26,16 @@ class Batch(NamedTuple):
         targets: class probabilities, shape ``(N, classes)``.
         weights: each example's share of the loss; 0 for the filling of an epoch's last batch.
         indices: each example's place in the training set.
+        neighbours: optionally, an image for each example that the model should classify alike.
+            The loss gains ``KL(F(image) ‖ F(neighbour))``, weighted by `neighbour_weights`.
     """
 
     images: jax.Array
     targets: jax.Array
     weights: jax.Array
     indices: jax.Array
+    neighbours: jax.Array | None = None
+    neighbour_weights: jax.Array | None = None
 
     @classmethod
     def of(cls, images: jax.Array, labels: jax.Array, classes: int) -> "Batch":
@@ -71,19 +75,27 @@ def train_step(
 ) -> tuple[TrainState, Totals]:
     """Update the weights on one batch. Inside a ``pmap``, give its `axis_name`."""
     mutable = [name for name in state.variables if name != "params"]
+    images = batch.images
+    if batch.neighbours is not None:
+        # Interleaved, so that each pair stays on its device.
+        images = jnp.stack([images, batch.neighbours], 1).reshape(-1, *images.shape[1:])
 
     def objective(params: Any) -> tuple[jax.Array, tuple[jax.Array, Any]]:
         output, changed = model.apply(
             state.variables | {"params": params},
-            batch.images,
+            images,
             rngs={"dropout": key},
             mutable=mutable,
             **mode_options(model, train=True),
         )
-        logits = as_logits(output, len(batch.images))
+        logits, penalty = as_logits(output, len(images)), jnp.float32(0)
+        if batch.neighbours is not None:
+            own, other = (jax.nn.log_softmax(logits[i::2] / temperature) for i in (0, 1))
+            divergences = optax.losses.kl_divergence_with_log_targets(other, own)
+            logits, penalty = logits[::2], (divergences * batch.neighbour_weights).sum()
         targets = optax.smooth_labels(batch.targets, label_smoothing)
         losses = optax.softmax_cross_entropy(logits / temperature, targets)
-        return (losses * batch.weights).sum(), (logits, changed)
+        return (losses * batch.weights).sum() + penalty, (logits, changed)
 
     params = state.variables["params"]
     (loss, (logits, changed)), gradients = jax.value_and_grad(objective, has_aux=True)(params)

@@ -1,0 +1,35 @@
+# @package _global_
+# Train against FGSM and against PGD, and see which survives a stronger attack
+defaults:
+  - /data: mnist_sample
+  - /model: convnet
+  - /recipe: adam
+  - _self_
+
+experiment: adversarial_training
+model:
+  channels: [16, 32]
+  hidden: [128]
+  repeats: 1
+  kernel: 5
+  dropout: 0
+recipe:
+  epochs: 12
+  batch_size: 50
+  learning_rate: 3e-3
+methods: [natural, fgsm, pgd] # also fast_fgsm and trades
+norm: linf # or l2
+epsilon: 0.3
+inner: # the attack inside training
+  steps: 7
+  step_size: null # ε/4, or 2.5 ε/steps if that is more
+  ramp: 0.3 # the share of training over which ε rises from zero
+  beta: 6 # TRADES only
+attack: # the attacks after training
+  images: 100
+  steps: 40
+  effort: 1
+landscape: # the loss figures, for the first and the last method
+  images: 3
+  steps: 100
+  restarts: 100

@@ -1,0 +1,25 @@
+# @package _global_
+# Defensive distillation stops JSMA, and nothing else
+defaults:
+  - /data: mnist_sample
+  - /model: small_convnet
+  - /recipe: adam
+  - _self_
+
+experiment: distillation
+model:
+  channels: [16, 32]
+recipe:
+  epochs: 10
+  batch_size: 64
+  learning_rate: 5e-3
+temperatures: [1, 5, 20, 100]
+warm_epochs: 0 # epochs at T=1 before teacher and student start
+attack:
+  images: 50
+  budget: 112 # the values that JSMA may change
+  norms: [l0, l2, linf] # Carlini-Wagner's
+comparison: # attack_comparison on the last student; null skips it
+  images: 5
+  targets: 9
+  methods: [cw_l0, jsma_logits, jsma_probabilities, cw_l2, deepfool, cw_linf, fgsm, bim]

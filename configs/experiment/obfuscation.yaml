@@ -1,0 +1,31 @@
+# @package _global_
+# Six defences that only obfuscate gradients: diagnosed, then broken
+# To diagnose your own model: defences=none with checkpoint=PATH or classifier._target_=NAME
+defaults:
+  - /data: mnist_sample
+  - /model: small_convnet
+  - /recipe: adam
+  - _self_
+
+experiment: obfuscation
+model:
+  channels: [16, 32]
+recipe:
+  epochs: 12
+  batch_size: 64
+  learning_rate: 3e-3
+defences: [none, bit_depth, jpeg, resizing, dither, purifier, saturation]
+defence:
+  bits: 3 # bit_depth
+  quality: 75 # jpeg
+  smallest: 0.6 # resizing; a model trained here sees the same resizing
+  roughness: 8 # dither
+  components: 200 # purifier
+  factor: 1024 # saturation
+norm: linf # or l2
+epsilon: 0.2
+attack:
+  images: 100
+  steps: 50
+  queries: 500
+  draws: 32

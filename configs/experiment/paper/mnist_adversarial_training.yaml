@@ -1,0 +1,26 @@
+# @package _global_
+# Madry's MNIST model: 100,000 steps against PGD-40 at ε=0.3 (needs an accelerator)
+# Published: 98.8% clean, 95.6% under FGSM, 93.2% under PGD-40, 88.5% under AutoAttack.
+defaults:
+  - /experiment/adversarial_training
+  - _self_
+  - override /data: mnist
+
+model:
+  channels: [32, 64]
+  hidden: [1024]
+  padding: SAME
+recipe:
+  epochs: 84
+  batch_size: 50
+  learning_rate: 1e-4
+  schedule: constant
+inner:
+  steps: 40
+  step_size: 0.01
+  ramp: 0
+attack:
+  images: 10000
+landscape:
+  images: 5
+  restarts: 10000

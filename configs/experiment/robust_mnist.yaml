@@ -1,0 +1,26 @@
+# @package _global_
+# Adversarial training on all of MNIST at ε=0.3, in about a minute on a GPU
+defaults:
+  - adversarial_training
+  - _self_
+  - override /data: mnist
+
+model: # Carlini and Wagner's network, without dropout
+  channels: [32, 64]
+  hidden: [200, 200]
+  repeats: 2
+  kernel: 3
+recipe:
+  epochs: 20
+  batch_size: 256
+  learning_rate: 1.5e-3
+  warmup: 0.02
+methods: [natural, pgd]
+inner:
+  steps: 15
+  step_size: 0.04
+  ramp: 0.25
+attack:
+  images: 1000
+landscape:
+  restarts: 300

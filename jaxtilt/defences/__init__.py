@@ -1,0 +1,29 @@
+"""Defences: adversarial training, which works, and some that only appear to."""
+
+from jaxtilt.defences.adversarial import adversarial_training, trades
+from jaxtilt.defences.distilling import distillation, sensitivity
+from jaxtilt.defences.landscape import pgd_losses
+from jaxtilt.defences.obfuscated import (
+    Obfuscation,
+    bit_depth,
+    jpeg_compression,
+    purification,
+    random_dither,
+    random_resizing,
+    saturation,
+)
+
+__all__ = [
+    "Obfuscation",
+    "adversarial_training",
+    "bit_depth",
+    "distillation",
+    "jpeg_compression",
+    "pgd_losses",
+    "purification",
+    "random_dither",
+    "random_resizing",
+    "saturation",
+    "sensitivity",
+    "trades",
+]

@@ -1,0 +1,52 @@
+"""Distillation: train a student on a teacher's probabilities at a temperature.
+
+As a defence it only appears to work. Training at T and testing at 1 multiplies the logits by about
+T, the softmax saturates, and its gradient rounds to zero. The decision boundary stays where it was.
+
+Papernot et al., "Distillation as a Defense to Adversarial Perturbations against Deep Neural
+Networks" (2016).
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxtilt.checks import number
+from jaxtilt.classifier import Classifier, as_classifier, logits
+from jaxtilt.images import Array, as_float, checked
+from jaxtilt.training import Batch, Context, Transform
+
+
+def distillation(teacher: Classifier, temperature: float) -> Transform:
+    """The batch transform that replaces the labels by ``softmax(teacher(images) / temperature)``.
+
+    Give the student's recipe the same `temperature`. The teacher sees the augmented images, and
+    the two models may differ in everything but their classes.
+    """
+    temperature = number("temperature", temperature, 0, strict=True)
+    return Partial(_soften, as_classifier(teacher), temperature)
+
+
+def sensitivity(classifier: Classifier, images: Array) -> np.ndarray:
+    """For each image, the mean of ``|∂F_j / ∂x_i|`` over all probabilities F and values x.
+
+    The softmax is float32 and is left to saturate, as it does for an attacker who uses it.
+    """
+    classifier = as_classifier(classifier)
+    return np.array([_sensitivity(classifier, image) for image in np.asarray(checked(images))])
+
+
+def _soften(teacher: Classifier, temperature: jax.Array, context: Context, batch: Batch) -> Batch:
+    targets = jax.nn.softmax(logits(teacher, batch.images, context.key) / temperature)
+    if targets.shape != batch.targets.shape:
+        raise ValueError(
+            f"the teacher has {targets.shape[1]} classes and the student {batch.targets.shape[1]}"
+        )
+    return batch._replace(targets=targets)
+
+
+@jax.jit
+def _sensitivity(classifier: Classifier, image: jax.Array) -> jax.Array:
+    jacobian = jax.jacrev(lambda x: jax.nn.softmax(logits(classifier, x[None])))(as_float(image))
+    return jnp.abs(jacobian).mean()

@@ -1,0 +1,244 @@
+"""Defensive distillation against the temperature: why it seemed to work, and how it falls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtilt.attacks import Attack, jsma
+from jaxtilt.attacks.driver import attack
+from jaxtilt.classifier import Classifier, accuracy, predict, scaled
+from jaxtilt.data import Dataset, Split
+from jaxtilt.defences import distillation, sensitivity
+from jaxtilt.evaluation import evaluate
+from jaxtilt.experiments.attack_comparison import METHODS, ComparisonConfig, compare
+from jaxtilt.experiments.dataset import DataConfig
+from jaxtilt.experiments.settings import Settings, require_range
+from jaxtilt.experiments.trained import ModelConfig, Recipe, Trained, metrics_csv, trained_model
+from jaxtilt.goals import other_classes, targeted
+from jaxtilt.progress import progress
+from jaxtilt.report import Curve, Curves, Figure, Published, Result, Row
+
+_PAPERNOT, _CARLINI = "Papernot et al. (2016)", "Carlini and Wagner (2017)"
+_NORMS = {"l0": "L0", "l2": "L2", "linf": "L∞"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attacks:
+    """How many images to attack, how many values JSMA may change, and Carlini-Wagner's norms."""
+
+    images: int
+    budget: int
+    norms: tuple[Literal["l0", "l2", "linf"], ...]
+
+    def __post_init__(self) -> None:
+        require_range("attack.images", self.images, 1)
+        require_range("attack.budget", self.budget, 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    """A teacher and a student are trained at each of `temperatures`, and tested at 1.
+
+    Attributes:
+        model: the teacher.
+        student: the student, if it differs from the teacher.
+        warm_epochs: both start from this many epochs at temperature 1, without which SGD barely
+            moves at a high temperature.
+        comparison: the settings of `attack_comparison` for the last student, or null to skip it.
+    """
+
+    data: DataConfig
+    model: ModelConfig
+    recipe: Recipe
+    student: ModelConfig | None = None
+    temperatures: tuple[float, ...]
+    warm_epochs: int
+    attack: Attacks
+    comparison: ComparisonConfig | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("temperatures", self.temperatures, 0.01)
+        require_range("warm_epochs", self.warm_epochs, 0)
+        if self.recipe.temperature != 1:
+            raise ValueError("Set temperatures, not recipe.temperature.")
+
+
+class _Pair(NamedTuple):
+    teacher: Trained
+    student: Trained
+
+
+def run(config: Config) -> Result:
+    """Distil at each temperature, and attack every student and an undistilled model."""
+    dataset = config.data.load()
+    plain = _train(config, dataset, config.student or config.model, 1.0)
+    pairs = {t: _distil(config, dataset, t) for t in sorted(set(config.temperatures))}
+    attacked = dataset.limit(test=config.attack.images).test
+
+    def row(name: str, temperature: float, model: Trained, teacher: Trained | None) -> Row:
+        columns = _measure(config, dataset, attacked, model.classifier, temperature)
+        taught = teacher and accuracy(teacher.classifier, *dataset.test)
+        bar.update()
+        return {"model": name, "temperature": temperature, "teacher_accuracy": taught, **columns}
+
+    with progress("measuring", len(pairs) + 1, "model") as bar:
+        rows = [row("undistilled", 1.0, plain, None)]
+        rows += [row("distilled", t, pair.student, pair.teacher) for t, pair in pairs.items()]
+    first, last, norms = rows[0], rows[-1], config.attack.norms
+    figures = [_against_temperature(rows, norms)]
+    files: dict[str, Any] = {f"student_{t:g}.safetensors": p.student.save for t, p in pairs.items()}
+    if config.comparison is not None:
+        student = pairs[last["temperature"]].student.classifier
+        comparison = compare(student, *dataset.test, config.comparison, config.seed)
+        note = f" The model is the student at T={last['temperature']:g}; see comparison.csv."
+        figures += [
+            replace(f, caption=f.caption + note) for f in comparison.figures(dataset.classes)
+        ]
+        table = metrics_csv(comparison.rows(config.seed))
+        files["comparison.csv"] = lambda path: path.write_bytes(table)
+    return Result(
+        title=f"Distillation of the {config.model.name} model on {dataset.name}",
+        summary=f"Distilling at T={last['temperature']:g} takes accuracy from "
+        f"{first['accuracy']:.1%} to {last['accuracy']:.1%}, and JSMA's success from "
+        f"{first['jsma']:.1%} to {last['jsma']:.1%}. With the logits divided by T, JSMA succeeds "
+        f"on {last['jsma_rescaled']:.1%}. The mean smallest L2 perturbation goes from "
+        f"{first['robustness']:.3g} to {last['robustness']:.3g}.",
+        threat_model="The attacker knows the student's weights, and sends each of "
+        f"{len(attacked.labels)} {config.data.measured_on} to a random class other than the "
+        f"predicted one. JSMA may change {config.attack.budget} values; the other "
+        "attacks look for the smallest change.",
+        rows=rows,
+        labels=["model", "temperature"],
+        metrics=["accuracy", "jsma", "robustness"],
+        percent=["teacher_accuracy", "accuracy", "jsma", "jsma_rescaled"]
+        + [f"cw_{norm}" for norm in norms],
+        glossary={
+            "logit_mean": "The mean magnitude of the logits; logit_std is its deviation.",
+            "sensitivity": "The median, over images, of the mean magnitude of the probabilities' "
+            "gradients.",
+            "robustness": "The mean smallest L2 distance to any wrong class, from `evaluate`.",
+            "jsma": "The success rate of JSMA on the probabilities.",
+            "jsma_rescaled": "The same, with the logits divided by the temperature.",
+            **{f"cw_{norm}": f"Carlini-Wagner's success in {_NORMS[norm]}." for norm in norms},
+            **{f"mean_{norm}": f"Its mean {_NORMS[norm]} distance." for norm in norms},
+        },
+        figures=figures,
+        published=_published(config, rows),
+        reused=["model"] * any(model.reused for pair in pairs.values() for model in (plain, *pair)),
+        files=files,
+    )
+
+
+def _train(
+    config: Config, dataset: Dataset, model: ModelConfig, temperature: float, **options: Any
+) -> Trained:
+    if config.warm_epochs:
+        warm = replace(config.recipe, epochs=config.warm_epochs)
+        options["initial"] = trained_model(model, warm, dataset, config.seed).variables
+    recipe = replace(config.recipe, temperature=temperature)
+    return trained_model(model, recipe, dataset, config.seed, **options)
+
+
+def _distil(config: Config, dataset: Dataset, temperature: float) -> _Pair:
+    teacher = _train(config, dataset, config.model, temperature)
+    student = _train(
+        config,
+        dataset,
+        config.student or config.model,
+        temperature,
+        transform=distillation(teacher.classifier, temperature),
+        variant={"teacher": repr(ModelConfig.of(teacher.module))},
+    )
+    return _Pair(teacher, student)
+
+
+def _measure(
+    config: Config, dataset: Dataset, attacked: Split, classifier: Classifier, temperature: float
+) -> Row:
+    key, images = jax.random.key(config.seed), attacked.images
+    predictions = predict(classifier, images).argmax(-1)
+    goal = targeted(other_classes(key, predictions, len(dataset.classes)))
+    scores = predict(classifier, dataset.test.images)
+
+    def distances(method: Attack, factor: float = 1.0) -> np.ndarray:
+        return attack(key, method, scaled(classifier, np.float32(factor)), images, goal).distance
+
+    saliency = jsma(on="probabilities", budget=config.attack.budget)
+    row = {
+        "accuracy": (scores.argmax(-1) == dataset.test.labels).mean(),
+        "logit_mean": np.abs(scores).mean(),
+        "logit_std": np.abs(scores).std(),
+        "sensitivity": np.median(sensitivity(classifier, images)),
+        "robustness": evaluate(key, classifier, images, predictions, norm="l2").distance.mean(),
+        "jsma": np.isfinite(distances(saliency)).mean(),
+        "jsma_rescaled": np.isfinite(distances(saliency, 1 / temperature)).mean(),
+    }
+    for norm in config.attack.norms:
+        found = distances(METHODS[f"cw_{norm}"])
+        row |= {f"cw_{norm}": np.isfinite(found).mean(), f"mean_{norm}": found.mean()}
+    return row
+
+
+def _against_temperature(rows: Sequence[Row], norms: Sequence[str]) -> Figure:
+    plain, *distilled = rows
+
+    def panel(title: str, y_label: str, columns: dict[str, str], **options: bool) -> Curves:
+        return Curves(
+            curves=[
+                Curve.through(name, distilled, "temperature", y) for y, name in columns.items()
+            ],
+            title=title,
+            x_label="temperature",
+            y_label=y_label,
+            log_x=True,
+            levels={"undistilled": plain[next(iter(columns))]},
+            **options,
+        )
+
+    attacks = {"jsma": "JSMA", "jsma_rescaled": "JSMA, logits / T"}
+    attacks |= {f"cw_{norm}": f"Carlini-Wagner {_NORMS[norm]}" for norm in norms}
+    models = {"accuracy": "student", "teacher_accuracy": "teacher"}
+    return Figure(
+        "against_temperature",
+        "As the temperature rises the logits grow, the softmax's gradient vanishes and JSMA fails, "
+        "but adversarial examples are about as near as before. A sensitivity of exactly zero "
+        "leaves a gap.",
+        [
+            panel("Attacks", "success rate", attacks, percent=True),
+            panel("Logits", "mean magnitude", {"logit_mean": "student"}, log_y=True),
+            panel("Sensitivity", "median gradient", {"sensitivity": "student"}, log_y=True),
+            panel("Robustness", "mean smallest L2", {"robustness": "student"}),
+            panel("Natural images", "accuracy", models, percent=True),
+        ],
+    )
+
+
+def _published(config: Config, rows: Sequence[Row]) -> list[Published]:
+    """The MNIST figures, if this run has the papers' data, network and budget."""
+    paper = ModelConfig.of(ModelConfig(name="convnet").build(10))
+    if not (
+        config.data.is_whole("mnist")
+        and (config.data.classes, config.model, config.student) == (None, paper, None)
+        and config.attack.budget == 112
+    ):
+        return []
+    plain, at = rows[0], {row["temperature"]: row for row in rows[1:]}
+    found = [
+        Published(f"JSMA's success at T={t}", figure, f"{at[t]['jsma']:.1%}", _PAPERNOT)
+        for t, figure in ((1, "91%"), (5, "24%"), (100, "0.5%"))
+        if t in at
+    ]
+    if 100 in at:
+        for name, figure, row in (
+            ("undistilled", "5.8 ± 6.4", plain),
+            ("T=100", "482 ± 457", at[100]),
+        ):
+            measured = f"{row['logit_mean']:.1f} ± {row['logit_std']:.1f}"
+            found.append(Published(f"Logits, {name}", figure, measured, _CARLINI))
+        measured = f"{at[100]['jsma_rescaled']:.1%}"
+        found.append(Published("JSMA at T=100, logits / T", "96.4%", measured, _CARLINI))
+    return found
