@@ -98,7 +98,8 @@ class _Jsma:
         probe = problem.probe(gains, x)
         assert probe.gradient is not None
         slopes = jnp.sign(self.theta) * probe.gradient.reshape(-1, x.size)
-        allowed = jnp.where(self.theta > 0, x < 1, x > 0).ravel()
+        # A value that is all but saturated, as much of MNIST's ink is, would count and do nothing.
+        allowed = jnp.where(self.theta > 0, 1 - x, x).ravel() > jnp.abs(self.theta) / 100
         pair, found = salient_pair(slopes[0], slopes[-1], allowed)
         image = x.ravel().at[pair].add(self.theta).reshape(x.shape)
         spent = length(image - problem.image, "l0") > self.budget

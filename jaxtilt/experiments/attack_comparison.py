@@ -246,7 +246,7 @@ def _examples(comparison: Comparison, classes: Sequence[str]) -> Figure:
     targets = comparison.targets[0, :_EXAMPLE_TARGETS]
     rows, notes = {}, {}
     for name, one in comparison.measured.items():
-        label = f"{name}\n{_NORM_NAMES[one.norm]}"
+        label = "\n".join(name.split("_"))
         distances = one.distances[0, :_EXAMPLE_TARGETS]
         rows[label] = np.concatenate([clean, one.examples])
         notes[label] = ["", *(f"{d:.3g}" if np.isfinite(d) else "failed" for d in distances)]

@@ -63,6 +63,8 @@ CASES = {
     ),
 }
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 KEY = jax.random.key(0)
 COUNT, SHAPE, CLASSES = 8, (4, 4, 3), 4
 SIZE = int(np.prod(SHAPE))
@@ -119,14 +121,6 @@ def one_logit(weight, images):
 
 
 LABELS = np.asarray(model()(IMAGES)).argmax(1)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def quick_compilation():
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
 
 
 @pytest.fixture(params=CASES)

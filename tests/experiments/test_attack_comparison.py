@@ -1,0 +1,72 @@
+"""Carlini and Wagner's table: its core on a linear model, and the command."""
+
+import dataclasses
+
+import hydra
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+
+from jaxtilt.cli.catalogue import CONFIGS
+from jaxtilt.cli.job import prepare
+from jaxtilt.experiments import attack_comparison
+from jaxtilt.experiments.attack_comparison import ComparisonConfig, compare, summarise
+
+
+def first_pixels(images):
+    return images[:, 0, :4, 0]
+
+
+def test_the_table_of_a_model_whose_distances_are_known():
+    images = np.full((5, 4, 4, 3), 0.5, np.float32)
+    images[:, 0, :4, 0] = [0.6, 0.5, 0.4, 0.2]
+    config = ComparisonConfig(images=9, methods=("cw_l0", "bim"))
+    comparison = compare(Partial(first_pixels), images, np.array([0, 0, 3, 0, 0]), config)
+    assert comparison.targets.tolist() == [[1, 2, 3]] * 4
+    sparse, dense = comparison.rows()
+    assert sparse["average"] == sparse["average_success"] == 1
+    expected = {"best": 0.05, "average": 0.35 / 3, "worst": 0.2, "median": 0.1}
+    assert {name: dense[name] for name in expected} == pytest.approx(expected, rel=0.02)
+
+
+def test_a_table_of_failures_has_infinite_distances():
+    row = summarise(np.full((3, 2), np.inf))
+    assert row["best"] == row["average_low"] == row["median"] == np.inf
+    assert row["best_success"] == 0
+
+
+def test_a_model_that_is_always_wrong_is_refused():
+    images = np.zeros((2, 4, 4, 1), np.float32)
+    with pytest.raises(ValueError, match="no image right"):
+        compare(first_pixels, images, np.array([1, 2]), ComparisonConfig(images=2))
+
+
+def test_the_command(command, tmp_path):
+    results = command(
+        "experiment=attack_comparison",
+        "model=linear",
+        "data.max_train=500",
+        "attack.images=2",
+        "attack.targets=3",
+        "attack.methods=[cw_l2,deepfool]",
+    )
+    carlini, deepfool = results["rows"]
+    assert carlini["best"] < carlini["average"] < carlini["worst"]
+    assert carlini["worst_success"] == 1 and carlini["average"] < deepfool["average"]
+    assert not results["published"]
+    assert {"examples.png", "curves.png"} <= {path.name for path in (tmp_path / "out").iterdir()}
+
+
+def test_an_unknown_method_is_refused():
+    with pytest.raises(ValueError, match="cw_l2"):
+        ComparisonConfig(images=1, methods=("cw",))
+
+
+@pytest.mark.parametrize(("name", "figure"), [("mnist", "1.76"), ("cifar10", "0.33")])
+def test_only_the_papers_settings_are_set_beside_its_figures(name, figure):
+    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        _, config = prepare(hydra.compose("config", [f"experiment=paper/{name}_attack_comparison"]))
+    rows = [{"attack": "cw_l2_literal", "average": 1.0}, {"attack": "fgsm", "average": 1.0}]
+    assert [one.published for one in attack_comparison.published(config, rows)] == [figure]
+    shorter = dataclasses.replace(config, recipe=dataclasses.replace(config.recipe, epochs=1))
+    assert not attack_comparison.published(shorter, rows)
