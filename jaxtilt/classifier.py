@@ -211,12 +211,16 @@ def are_probabilities(scores: Any) -> Any:
 def batch_size(classifier: Classifier, images: Any, *, gradients: bool = True) -> int:
     """How many images to give the model at once, judged by the size of its activations.
 
-    A CPU is fastest while they fit its cache. An accelerator needs enough of them to fill it.
+    A CPU is fastest while they fit its cache. An accelerator needs enough of them to fill it. Each
+    call also reads all the weights, so the activations should outweigh those.
     """
     one = jax.ShapeDtypeStruct((1, *images.shape[1:]), jnp.float32)
     budget, least, most = (2**21, 4, 128) if on_cpu() else (2**29, 4, 1024)
     more = 1 if gradients else 2
-    size = more * budget // max(_footprint.eval_shape(classifier, one).shape[0], 1)
+    weights = sum(np.size(leaf) for leaf in jax.tree.leaves(classifier))
+    size = max(more * budget, 8 * weights) // max(
+        _footprint.eval_shape(classifier, one).shape[0], 1
+    )
     return 1 << (min(max(size, more * least), more * most).bit_length() - 1)
 
 
