@@ -16,7 +16,23 @@ from jaxtilt.goals import Goal, untargeted
 from jaxtilt.images import Array, as_float, checked
 from jaxtilt.norms import NORMS
 
-NEAREST, BLACK_BOX = "minimum norm", "Square"
+NEAREST = "minimum norm"
+
+
+class _Stage(NamedTuple):
+    """One attack of the cascade.
+
+    Attributes:
+        only_close: leave out the images on which no attack so far, white box or black, has closed
+            half of the margin (a smaller share at a higher effort).
+        resumes: start from the closest point so far.
+    """
+
+    name: str
+    method: Attack
+    black_box: bool = False
+    only_close: bool = False
+    resumes: bool = False
 
 
 class AccuracyCurve(NamedTuple):
@@ -100,21 +116,30 @@ def stages(
         yield NEAREST, attack(key, method, classifier, images, goal, judge=judge, **options)
         return
 
-    limit = number("epsilon", epsilon, 0)
-    actual = classifier if judge is None else judge
-    total = None
-    for name, method in _cascade(norm, epsilon, effort, isinstance(actual, Randomized)).items():
+    limit, actual = number("epsilon", epsilon, 0), classifier if judge is None else judge
+    random, total, gaps = isinstance(actual, Randomized), None, None
+    for stage in _cascade(norm, epsilon, effort, random):
+        left, start = None, None
+        if total is not None:
+            closed = 1 - goal.surplus(total.logits) / gaps
+            left = ~total.success & ~np.asarray(
+                closed < (0.5 / effort if stage.only_close else -np.inf)
+            )
+            start = total.images if stage.resumes else None
         # A black-box attack has no use for a stand-in.
-        model, real = (actual, None) if name == BLACK_BOX else (classifier, judge)
-        method = method.replace(enough=limit)  # type: ignore[attr-defined]
-        left = None if total is None else ~total.success
-        found = attack(key, method, model, images, goal, judge=real, where=left, **options)
-        if total is None and method.epsilon is None and len(images):
+        model, real = (actual, None) if stage.black_box else (classifier, judge)
+        method = stage.method.replace(enough=limit)  # type: ignore[attr-defined]
+        found = attack(
+            key, method, model, images, goal, judge=real, where=left, start=start, **options
+        )
+        if not len(images):
+            yield stage.name, found
+            return
+        if total is None:
             total = _untouched(found, images, actual, key)
-        won = found.distance <= limit if method.epsilon is None else found.success
-        total = found if total is None else _merged(total, found, won)
-        key = jax.random.fold_in(key, 1)
-        yield name, total
+            gaps = goal.surplus(total.logits)
+        total, key = _merged(total, found, goal, method), jax.random.fold_in(key, 1)
+        yield stage.name, total
         if total.success.all():
             return
 
@@ -140,26 +165,33 @@ def accuracy_curve(distances: Array, epsilons: Array | None = None) -> AccuracyC
     return AccuracyCurve(epsilons, 1 - fooled / len(distances))
 
 
-def _cascade(norm: str, epsilon: float, effort: int, random: bool) -> dict[str, Attack]:
+def _cascade(norm: str, epsilon: float, effort: int, random: bool) -> list[_Stage]:
     """The attacks for one ε, cheapest first."""
     if norm == "l0":
-        return {NEAREST: minimum_norm(norm, effort=min(10 * effort, MOST_EFFORT))}
-    nearest = minimum_norm(norm, effort=effort)
-    attacks = {
-        "APGD": apgd(epsilon, norm, restarts=effort),
-        NEAREST: nearest,
-        "targeted APGD": apgd(epsilon, norm, loss="dlr", restarts=effort),
-    }
+        return [_Stage(NEAREST, minimum_norm(norm, effort=min(10 * effort, MOST_EFFORT)))]
+    opening = [
+        _Stage("APGD", apgd(epsilon, norm, restarts=effort)),
+        _Stage(NEAREST, minimum_norm(norm, effort=effort)),
+        _Stage("short targeted APGD", apgd(epsilon, norm, steps=20, loss="dlr")),
+    ]
+    targeted = apgd(epsilon, norm, loss="dlr", restarts=effort)
     if random:
         # Noise defeats a random search, but many small steps average it out.
-        return attacks | {
-            "slow PGD": pgd(epsilon, norm, steps=500 * effort, step_size=epsilon / 25)
-        }
-    return attacks | {BLACK_BOX: square(epsilon, norm, steps=5000 * effort)}
+        slow = pgd(epsilon, norm, steps=500 * effort, step_size=epsilon / 25)
+        return [*opening, _Stage("slow PGD", slow)]
+    # Square's last point is a trial. By its 1,024th query a trial differs little from the best.
+    search = square(epsilon, norm, steps=1024 * effort)
+    resumed = square(epsilon, norm, steps=4000 * effort, area=0.1)
+    return [
+        *opening,
+        _Stage("Square", search, black_box=True),
+        _Stage("targeted APGD", targeted, only_close=True),
+        _Stage("Square, resumed", resumed, black_box=True, only_close=True, resumes=True),
+    ]
 
 
 def _untouched(found: Outcome, images: np.ndarray, judge: Classifier, key: jax.Array) -> Outcome:
-    """The clean images as failures, for a cascade that no bounded attack opens."""
+    """The clean images as failures, for the reasons that the first attack `found`."""
     none = np.zeros(len(images), np.int32)
     return Outcome(
         images=np.asarray(as_float(images)),
@@ -172,11 +204,20 @@ def _untouched(found: Outcome, images: np.ndarray, judge: Classifier, key: jax.A
     )
 
 
-def _merged(total: Outcome, found: Outcome, won: np.ndarray) -> Outcome:
-    """`total` with the images that an attack `won`, and with all that it spent."""
-
-    def choose(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        return np.where(won.reshape(-1, *[1] * (old.ndim - 1)), new, old)
-
-    spent = {"steps": total.steps + found.steps, "gradients": total.gradients + found.gradients}
-    return jax.tree.map(choose, total, found).replace(**spent)
+def _merged(total: Outcome, found: Outcome, goal: Goal, method: Attack) -> Outcome:
+    """`total` with an attack's costs, its successes, and the failures that came closer."""
+    bounded = method.epsilon is not None
+    won = found.success if bounded else found.distance <= method.enough
+    closer = np.asarray(goal.surplus(found.logits) > goal.surplus(total.logits))
+    taken = won | (closer & ~total.success & bounded)
+    return Outcome(
+        images=np.where(
+            taken.reshape(-1, *[1] * (found.images.ndim - 1)), found.images, total.images
+        ),
+        success=total.success | won,
+        distance=np.where(won, found.distance, total.distance),
+        steps=total.steps + found.steps,
+        gradients=total.gradients + found.gradients,
+        status=np.where(won, found.status, total.status),
+        logits=np.where(taken[:, None], found.logits, total.logits),
+    )

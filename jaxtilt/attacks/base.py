@@ -98,7 +98,8 @@ class Problem:
         if self.judged is None:
             return self.goal.surplus(logits)
         scale = jnp.ptp(logits) / jnp.ptp(self.judged, axis=-1).mean()
-        scale = jnp.where(jnp.isfinite(scale) & (scale > 0), scale, 1)
+        # The spread of two logits is the margin itself, and no measure of scale.
+        scale = jnp.where(jnp.isfinite(scale) & (scale > 0) & (len(logits) > 2), scale, 1)
         return scale * jax.vmap(self.goal.surplus)(self.judged).min()
 
     def query(self, image: jax.Array) -> Probe:

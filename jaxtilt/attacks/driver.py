@@ -39,6 +39,7 @@ def attack(
     judge: Classifier | None = None,
     eight_bit: bool = False,
     where: Array | None = None,
+    start: Array | None = None,
     batch_size: int | None = None,
     devices: Sequence[Any] | None = None,
 ) -> Outcome:
@@ -55,6 +56,8 @@ def attack(
         eight_bit: try and return only 8-bit images, so that a success survives being saved.
             `images` must be 8-bit too, as uint8 or as floats.
         where: a mask of the images to attack. The others come back unchanged, as ``SKIPPED``.
+        start: the first point to try for each image, such as another attack's result, in place of
+            the attack's own. It is brought within ε first.
         batch_size: images per model call and device; by default chosen from the model's size.
         devices: the devices to use; by default all, on all hosts.
 
@@ -66,13 +69,18 @@ def attack(
     images = np.asarray(checked(images))
     setting, _ = _prepare(key, method, classifier, images, goal, judge, eight_bit)
     wanted = np.flatnonzero(_mask(where, images))
+    start = None if start is None else np.asarray(checked(start, "start"))
+    if start is not None and start.shape != images.shape:
+        raise ValueError(f"start has shape {start.shape}, but images have shape {images.shape}")
     outcome = _untouched(setting, images)
     if not len(wanted):
         return outcome
 
     mesh = data_mesh(devices)
     slots = _slots(batch_size, classifiers.batch_size(setting.classifier, images))
-    size = mesh.size * _table_size(len(wanted), images[0].size, slots, mesh)
+    usual, fewer = (_table_size(len(x), images[0].size, slots, mesh) for x in (images, wanted))
+    # A smaller table is a new program, which pays only if most of the model's slots would idle.
+    size = mesh.size * (fewer if 4 * fewer <= min(usual, slots) else usual)
     setting, goal = replicate(setting, mesh), jax.device_get(goal)
     stopped = threading.Event()
 
@@ -82,7 +90,8 @@ def attack(
         real = places < len(rows)
         numbers = rows[places % len(rows)].astype(np.int32)
         status = np.where(real, RUNNING, Status.SKIPPED).astype(np.int32)
-        inputs = numbers, images[numbers], jax.tree.map(lambda x: x[numbers], goal), status
+        clean, goals, firsts = jax.tree.map(lambda x: x[numbers], (images, goal, start))
+        inputs = numbers, clean, goals, status, firsts
         examples, searches = _start(mesh, slots, setting, *shard(inputs, mesh))
         left = float(len(rows))
         while left > 0 and not stopped.is_set():
@@ -231,10 +240,10 @@ _logits = jax.jit(classifiers.logits)
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _start(
-    mesh: Mesh, slots: int, setting: Setting, numbers: Any, images: Any, goal: Goal, status: Any
+    mesh: Mesh, slots: int, setting: Setting, numbers: Any, images: Any, *rest: Any
 ) -> tuple[Example, Search]:
     start = partial(search.start, slots=slots)
-    return _per_device(mesh, start, setting, numbers, as_float(images), goal, status)
+    return _per_device(mesh, start, setting, numbers, as_float(images), *rest)
 
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnums=4)
@@ -266,7 +275,7 @@ def _perturb(
 ) -> Outcome:
     setting, images, goal = jax.lax.stop_gradient((setting, images, goal))
     numbers = jnp.arange(len(images), dtype=jnp.int32)
-    examples, searches = search.start(setting, numbers, images, goal, status, slots)
+    examples, searches = search.start(setting, numbers, images, goal, status, None, slots)
     if times is None:
         searches = search.run(setting, examples, searches, slots, np.iinfo(np.int32).max)
     else:

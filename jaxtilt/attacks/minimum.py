@@ -11,7 +11,6 @@ from jaxtilt.attacks.base import Attack, Probe, Problem
 from jaxtilt.attacks.minimum_moves import Move, Sight, dense_move, sparse_move
 from jaxtilt.attacks.moves import cheap_noise
 from jaxtilt.checks import integer, one_of
-from jaxtilt.goals import Goal
 from jaxtilt.norms import NORMS, length, normalize
 
 # The steps of one round on an ordinary model, and on a rough one.
@@ -63,7 +62,9 @@ class _MinimumNorm:
 
     def init(self, key: jax.Array, problem: Problem) -> _State:
         zero, none, first = jnp.float32(0), jnp.float32(jnp.inf), jnp.int32(0)
-        start = Move(problem.image, jnp.zeros_like(problem.image), zero)
+        # A ReLU has no gradient at exactly 0, which would hide a backdoor in a black pixel.
+        inside = jnp.clip(problem.image, 1e-6, 1 - 1e-6)
+        start = Move(inside, jnp.zeros_like(inside), zero)
         return _State(*start, start, none, first, first, zero, none)
 
     def step(
@@ -79,7 +80,7 @@ class _MinimumNorm:
         rivals = _rivals(problem, jnp.where(refining, 0, state.round))
         gap = jnp.abs(goal.surplus(problem.logits))
         softness = gap * ((0.1 + 0.3 * state.roughness) * heat**2 + 1e-4) + 1e-30
-        probe = problem.probe(lambda z: _soft_margin(goal, z, rivals, softness), state.image)
+        probe = problem.probe(lambda z: _soft_margin(problem, z, rivals, softness), state.image)
         assert probe.gradient is not None
         surplus, distance = problem.surplus(probe.logits), length(state.image - x, self.norm)
         better = (surplus > 0) & (distance < state.best)
@@ -135,12 +136,21 @@ def _rivals(problem: Problem, round: jax.Array) -> jax.Array:
 
 
 def _soft_margin(
-    goal: Goal, logits: jax.Array, rivals: jax.Array, softness: jax.Array
+    problem: Problem, logits: jax.Array, rivals: jax.Array, softness: jax.Array
 ) -> jax.Array:
-    """The margin, with close rivals blended so that the search can drift to the nearest."""
+    """The margin, with close rivals blended so that the search can drift to the nearest.
+
+    The first step gives every class a say. An unlikely one is near if its gradient is steep, as
+    that of a backdoor's class is.
+    """
+    goal = problem.goal
     if goal.confidence is not None:
         return goal.surplus(logits)
     own, others = goal.split(jnp.where(rivals, logits, -jnp.inf))
-    weights = jax.lax.stop_gradient(jax.nn.softmax((others - others.max()) / softness))
+    scores = (others - others.max()) / softness
+    if not goal.targeted:
+        gaps = jnp.maximum(own - others + goal.margin, 1e-30)
+        scores = jnp.where(problem.count == 0, -2 * jnp.log(gaps), scores)
+    weights = jax.lax.stop_gradient(jax.nn.softmax(scores))
     lead = jnp.sum(weights * jnp.where(weights > 0, others, 0)) - own
     return -lead if goal.targeted else lead

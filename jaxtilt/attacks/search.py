@@ -61,12 +61,16 @@ def start(
     images: jax.Array,
     goal: Goal,
     status: jax.Array,
+    firsts: jax.Array | None,
     slots: int,
 ) -> tuple[Example, Search]:
-    """Classify the clean images and initialise the examples whose `status` is `RUNNING`."""
+    """Classify the clean images and initialise the examples whose `status` is `RUNNING`.
+
+    `firsts`, if given, take the place of the attack's own first points.
+    """
 
     def one(
-        number: jax.Array, image: jax.Array, goal: Goal, status: jax.Array
+        number: jax.Array, image: jax.Array, goal: Goal, status: jax.Array, first: Any
     ) -> tuple[Example, Search]:
         zero = jnp.int32(0)
         clean = _model(setting, number, -1)(image)
@@ -81,10 +85,11 @@ def start(
         if not goal.maximize:
             met = judging.share_met(goal, seen) == 1
             status = jnp.where((status == RUNNING) & met, Status.ALREADY_MET, status)
+        state = state if first is None else state._replace(image=as_float(first))
         state = _confine(setting.method, state, image, image)
         return example, Search(state, image, jnp.float32(-jnp.inf), zero, zero, status)
 
-    return _map(one, slots, numbers, images, goal, status)
+    return _map(one, slots, numbers, images, goal, status, firsts)
 
 
 def advance(setting: Setting, examples: Example, searches: Search, slots: int) -> Search:
