@@ -41,6 +41,9 @@ def torch_classifier(path: str | Path, device: str = "cpu") -> Callable[[Any], A
     import torch
 
     weights = {name: torch.tensor(value, device=device) for name, value in np.load(path).items()}
+    # With kernels in this layout every activation has it too, which is the faster one.
+    for name in [name for name, value in weights.items() if value.ndim == 4]:
+        weights[name] = weights[name].to(memory_format=torch.channels_last)
     if "bn1.weight" not in weights:
         return partial(_torch_lenet, weights)
     for name, value in (("mean", MEAN), ("deviation", DEVIATION)):

@@ -1,0 +1,115 @@
+"""What `benchmark_attacks.py` compares: for each model, jaxtilt's attack beside its peers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from classic_pairs import SETTINGS, classic_pairs, from_adv_lib, from_foolbox, from_torchattacks
+from foolbox import attacks as foolbox
+
+import jaxtilt as jt
+from jaxtilt import attacks
+
+ORDERS = {"l0": 0, "l2": 2, "linf": np.inf}
+HIGH_EFFORT = 20
+# DDN's first radius, and FMN's first step in L2 and in L∞: the best of a few on training images.
+TUNED = {
+    "mnist_lenet5": (1, 1, 10),
+    "mnist_lenet5_robust": (3, 1, 10),
+    "cifar10_resnet20": (1, 0.1, 0.3),
+    "cifar10_lenet5": (1, 0.3, 1),
+}
+
+
+class Case(NamedTuple):
+    """One comparison.
+
+    Attributes:
+        group: the table that it goes in.
+        ours: takes the classifier, images and labels, and returns an `Outcome`.
+        peers: by name; each takes a module, images (channels first) and labels, and returns images.
+            A name that two cases share is run once.
+        targeted: whether the goal is the class after the label.
+        images: the most images that the peers get through in reasonable time.
+    """
+
+    group: str
+    ours: Callable[..., jt.Outcome]
+    peers: dict[str, Callable[..., Any]]
+    norm: str
+    epsilon: float | None = None
+    targeted: bool = False
+    images: int = 1000
+
+
+def cases(model: str) -> dict[str, Case]:
+    """The cases for one model, named as its file is."""
+    radius, l2_step, linf_step = TUNED[model]
+
+    def ddn(steps: int) -> dict[str, Any]:
+        found = from_adv_lib("ddn", steps=steps, init_norm=radius, levels=None)
+        if steps == 100:
+            found |= from_foolbox(foolbox.DDNAttack(init_epsilon=radius, steps=steps), None)
+        return _named(f"DDN-{steps}", found)
+
+    def fmn(norm: str, steps: int) -> dict[str, Any]:
+        size = l2_step if norm == "l2" else linf_step
+        found = from_adv_lib("fmn", norm=ORDERS[norm], steps=steps, α_init=size)
+        if steps == 100:
+            kind = foolbox.L2FMNAttack if norm == "l2" else foolbox.LInfFMNAttack
+            found |= from_foolbox(kind(steps=steps, max_stepsize=size), None)
+        return _named(f"FMN-{steps} {norm}", found)
+
+    def sigma_zero(steps: int) -> dict[str, Any]:
+        return _named(f"sigma-zero-{steps}", from_adv_lib("sigma_zero", num_steps=steps))
+
+    alma = _named("ALMA-1000", from_adv_lib("alma", init_lr_distance=l2_step))
+    pdpgd = _named("PDPGD-500 linf", from_adv_lib("pdpgd", norm=np.inf))
+    quick = {"l2": ddn(100) | fmn("l2", 100), "linf": fmn("linf", 100), "l0": sigma_zero(100)}
+    thorough = {
+        "l2": ddn(1000) | fmn("l2", 1000) | alma,
+        "linf": fmn("linf", 1000) | pdpgd,
+        "l0": sigma_zero(1000),
+    }
+    found = {}
+    for norm in quick:
+        found[f"evaluate {norm}"] = Case("smallest", partial(_evaluate, norm), quick[norm], norm)
+        ours = partial(_evaluate, norm, effort=HIGH_EFFORT)
+        found[f"effort {norm}"] = Case("effort", ours, thorough[norm], norm)
+    if model not in SETTINGS:
+        return found
+
+    epsilon = SETTINGS[model][0]
+    auto = _named("AutoAttack", from_torchattacks("AutoAttack", eps=epsilon, seed=0))
+    ours = partial(_evaluate, "linf", epsilon=epsilon)
+    found["robust accuracy"] = Case("bounded", ours, auto, "linf", epsilon)
+    found |= {
+        "DDN-100": _same(attacks.ddn(radius=radius), ddn(100)),
+        "FMN-100, L2": _same(attacks.fmn("l2", step_size=l2_step), fmn("l2", 100)),
+        "FMN-100, L∞": _same(attacks.fmn("linf", step_size=linf_step), fmn("linf", 100)),
+        "sigma-zero-100": _same(attacks.sigma_zero(), sigma_zero(100)),
+    }
+    for name, pair in classic_pairs(model).items():
+        found[name] = _same(pair.method, _named(name, pair.peers), pair.targeted, pair.images)
+    return found
+
+
+def _named(name: str, peers: dict[str, Any]) -> dict[str, Any]:
+    return {f"{library} {name}": peer for library, peer in peers.items()}
+
+
+def _evaluate(norm: str, classifier: Any, images: Any, labels: Any, **options: Any) -> jt.Outcome:
+    return jt.evaluate(jax.random.key(0), classifier, images, labels, norm, **options)
+
+
+def _same(
+    method: attacks.Attack, peers: dict[str, Any], targeted: bool = False, images: int = 1000
+) -> Case:
+    def ours(classifier: Any, x: Any, labels: Any) -> jt.Outcome:
+        goal = jt.targeted((labels + 1) % 10) if targeted else jt.untargeted(labels)
+        return jt.attack(jax.random.key(0), method, classifier, x, goal)
+
+    epsilon = None if method.epsilon is None else float(method.epsilon)
+    return Case("same", ours, peers, method.norm, epsilon, targeted, images)

@@ -1,0 +1,248 @@
+"""jaxtilt's attacks beside adv-lib, Foolbox, torchattacks and ART, for docs/attack_speed.md.
+
+    python scripts/benchmark_attacks.py MODELS out.json --cases evaluate --counts 1 100 1000
+    python scripts/benchmark_attacks.py MODELS out.json --tables
+
+MODELS holds the weights that `outside_models.py` describes. Results are added to the JSON file as
+they come, and what it already holds is not run again, so a benchmark can be run in pieces.
+
+Every contender runs in a process of its own, on the same weights and test images. One verdict
+serves all: the image is classified again, and must lie in [0, 1] and within ε.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import re
+import resource
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import attack_tables
+import jax
+import numpy as np
+import outside_models
+import torch
+from attack_cases import ORDERS, TUNED, Case, cases
+
+import jaxtilt as jt
+
+# PyTorch is fastest on a CPU in batches of about this many images.
+CPU_BATCH = 100
+# A call that takes longer than this, in seconds, is timed once.
+LONG = 2.0
+OURS = "jaxtilt"
+
+
+class Job(NamedTuple):
+    """One contender on one model, for some numbers of images."""
+
+    model: str
+    name: str
+    case: Case
+    counts: list[int]
+
+
+class Twin(torch.nn.Module):
+    """The PyTorch model, in its faster channels-last layout, counting what it is asked."""
+
+    def __init__(self, path: Path, device: str) -> None:
+        super().__init__()
+        self.function = outside_models.torch_classifier(path, device)
+        # torchattacks reads the device from a parameter.
+        self.marker = torch.nn.Parameter(torch.zeros(1, device=device), requires_grad=False)
+        self.passes = self.gradients = 0
+        self.eval()
+
+    def forward(self, x: Any) -> Any:
+        logits = self.function(x)
+        self.passes += len(x)
+        if logits.requires_grad:
+            logits.register_hook(self._count)
+        return logits
+
+    def _count(self, gradient: Any) -> None:
+        self.gradients += len(gradient)
+
+
+class Peer:
+    """A peer's attack. Images are on the device before the clock starts."""
+
+    def __init__(self, job: Job, path: Path) -> None:
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.attack, self.model = job.case.peers[job.name], Twin(path, self.device)
+
+    def run(self, images: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+        x = torch.tensor(images.transpose(0, 3, 1, 2).copy(), device=self.device)
+        y, size = torch.tensor(labels, device=self.device), len(x) if x.is_cuda else CPU_BATCH
+        self.model.passes = self.model.gradients = 0
+        torch.manual_seed(0)
+        began = time.perf_counter()
+        batches = zip(x.split(size), y.split(size), strict=True)
+        found = torch.cat([self.attack(self.model, *batch).detach() for batch in batches])
+        result = found.cpu().numpy().transpose(0, 2, 3, 1)
+        seconds = time.perf_counter() - began
+        spent = {"passes": self.model.passes, "gradients": self.model.gradients}
+        classes = torch.cat([self.model(batch).argmax(1) for batch in found.split(size)])
+        return {"images": result, "classes": classes.cpu().numpy(), "seconds": seconds, **spent}
+
+    def device_memory(self) -> int | None:
+        return torch.cuda.max_memory_allocated() if self.device == "cuda" else None
+
+
+class Ours:
+    """jaxtilt's attack, from NumPy images to NumPy results."""
+
+    def __init__(self, job: Job, path: Path) -> None:
+        self.attack, self.model = job.case.ours, outside_models.jax_classifier(path)
+
+    def run(self, images: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+        began = time.perf_counter()
+        outcome = self.attack(self.model, images, labels)
+        seconds = time.perf_counter() - began
+        # An attacked image has two more passes than steps: one before them, and the verdict.
+        passes = int(outcome.steps.sum()) + 2 * len(images)
+        spent = {"passes": passes, "gradients": int(outcome.gradients.sum())}
+        classes = jt.predict(self.model, outcome.images).argmax(1)
+        return {"images": outcome.images, "classes": classes, "seconds": seconds, **spent}
+
+    def device_memory(self) -> int | None:
+        return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def verdict(case: Case, images: np.ndarray, labels: np.ndarray, run: dict[str, Any]) -> list[Any]:
+    """Each image's distance, or None where the attack failed."""
+    found = run["images"].reshape(len(images), -1).astype(np.float64)
+    distances = np.linalg.norm(found - images.reshape(len(images), -1), ORDERS[case.norm], axis=1)
+    met = run["classes"] == (labels + 1) % 10 if case.targeted else run["classes"] != labels
+    met &= (found.min(1) >= -1e-6) & (found.max(1) <= 1 + 1e-6)
+    met &= distances <= (np.inf if case.epsilon is None else case.epsilon * 1.0001)
+    return [float(f"{d:.6g}") if ok else None for d, ok in zip(distances, met, strict=True)]
+
+
+def measure(job: Job, folder: Path, data: Any, parent: Connection) -> None:
+    """Make the first calls, wait for the machine, then time the warm ones."""
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    contender = (Ours if job.name.startswith(OURS) else Peer)(job, folder / f"{job.model}.npz")
+    records = []
+    for count in job.counts:
+        images, labels = data[0][:count], data[1][:count]
+        run = contender.run(images, labels)
+        grown = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+        record = {"model": job.model, "name": job.name, "count": count, "first": run["seconds"]}
+        record |= {key: run[key] / count for key in ("passes", "gradients")}
+        record |= {"megabytes": (contender.device_memory() or grown) / 1e6}
+        records.append(record | {"distances": verdict(job.case, images, labels, run)})
+    parent.send("ready")
+    shared = parent.recv()
+    for record in records:
+        # A peer compiles nothing, so a long first call on a quiet machine is as good as warm.
+        as_good = isinstance(contender, Peer) and record["first"] > LONG and not shared
+        times, count = [record["first"]] * as_good, record["count"]
+        while sum(times) < (0.2 if shared else LONG / 2) and len(times) < 5:
+            times.append(contender.run(data[0][:count], data[1][:count])["seconds"])
+        record["warm"] = min(times)
+    parent.send(records)
+
+
+def run_together(jobs: list[Job], folder: Path, data: Any, deadline: float) -> Iterator[Any]:
+    """The jobs make their first calls side by side, and are then timed one at a time."""
+    # The parent has imported both frameworks but started neither, so it is safe to fork.
+    context, workers = multiprocessing.get_context("fork"), []
+    for job in jobs:
+        ours, theirs = context.Pipe()
+        process = context.Process(target=measure, args=(job, folder, data[job.model], theirs))
+        process.start()
+        theirs.close()
+        workers.append((job, process, ours))
+
+    def hear(pipe: Connection, until: float) -> Any:
+        try:
+            return pipe.recv() if pipe.poll(min(max(until - time.time(), 0), 1e6)) else None
+        except EOFError:
+            return None
+
+    # A straggler must leave the others some time in which to be timed.
+    patience = deadline - (0 if len(jobs) == 1 else 0.25 * min(deadline - time.time(), 1e6))
+    ready = [hear(pipe, patience) for _, _, pipe in workers]
+    for (_, process, _), heard in zip(workers, ready, strict=True):
+        if not heard:
+            process.kill()
+    for (job, process, pipe), heard in zip(workers, ready, strict=True):
+        if heard:
+            pipe.send(len(jobs) > 1)
+        records = hear(pipe, deadline) if heard else None
+        process.kill()
+        if records is None:
+            print(f"{job.model}: {job.name} failed or ran out of time", flush=True)
+        yield from records or []
+    for _, process, _ in workers:
+        process.join()
+
+
+def plan(options: argparse.Namespace, done: set[Any]) -> list[Job]:
+    """The contenders that the options select and the results lack."""
+    jobs = {}
+    for model in options.models:
+        for title, case in cases(model).items():
+            if not re.search(options.cases, f"{case.group}: {title}"):
+                continue
+            for name in (f"{OURS} {title}", *case.peers):
+                counts = sorted({min(count, case.images) for count in options.counts})
+                counts = [count for count in counts if (model, name, count) not in done]
+                if counts and re.search(options.only, name):
+                    jobs.setdefault((model, name), Job(model, name, case, counts))
+    # Ours compile for a while and the peers do not, so like goes with like.
+    return sorted(jobs.values(), key=lambda job: not job.name.startswith(OURS))
+
+
+def test_images(model: str, options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
+    name = model.split("_")[0]
+    if options.images is None:
+        test = jt.data.load(name).test
+        split = {"images": test.images, "labels": test.labels}
+    else:
+        split = np.load(options.images / f"{name}.npz")
+    rows = slice(options.skip, options.skip + max(options.counts))
+    return split["images"][rows] / np.float32(255), split["labels"][rows].astype(np.int64)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, help="the folder of weights")
+    parser.add_argument("out", type=Path, help="the JSON file of results")
+    parser.add_argument("--models", nargs="+", choices=list(TUNED), default=list(TUNED)[:3])
+    parser.add_argument("--cases", default="", help="a pattern for 'table: case'")
+    parser.add_argument("--only", default="", help="a pattern for the contenders")
+    parser.add_argument("--counts", nargs="+", type=int, default=[1, 100, 1000])
+    parser.add_argument("--skip", type=int, default=0, help="start at this test image")
+    parser.add_argument("--images", type=Path, help="mnist.npz and cifar10.npz: images and labels")
+    parser.add_argument("--together", type=int, default=1, help="first calls to make at once")
+    parser.add_argument("--seconds", type=float, default=np.inf, help="stop after this long")
+    parser.add_argument("--tables", action="store_true", help="only print the results")
+    options = parser.parse_args()
+    deadline = time.time() + options.seconds
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+    records = json.loads(options.out.read_text()) if options.out.exists() else []
+    done = {(record["model"], record["name"], record["count"]) for record in records}
+    jobs = [] if options.tables else plan(options, done)
+    data = {model: test_images(model, options) for model in {job.model for job in jobs}}
+    for first in range(0, len(jobs), options.together):
+        if time.time() > deadline:
+            break
+        group = jobs[first : first + options.together]
+        for record in run_together(group, options.folder, data, deadline):
+            records.append(record)
+            options.out.write_text(json.dumps(records))
+            print(attack_tables.line(record), flush=True)
+    if options.tables:
+        print(attack_tables.tables(records, {model: cases(model) for model in TUNED}, OURS))
+
+
+if __name__ == "__main__":
+    main()
