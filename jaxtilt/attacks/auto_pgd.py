@@ -9,7 +9,7 @@ import optax
 from flax import struct
 
 from jaxtilt.attacks.base import Attack, Probe, Problem
-from jaxtilt.attacks.losses import LOSSES, dlr
+from jaxtilt.attacks.losses import LOSSES, Loss, dlr
 from jaxtilt.attacks.moves import BALLS, in_ball, steepest
 from jaxtilt.checks import integer, number, one_of
 from jaxtilt.norms import project
@@ -105,7 +105,7 @@ class _Apgd:
         rivals = jnp.minimum(self.targets, 1 if goal.targeted else len(problem.logits) - 1)
         rival = jnp.argsort(-goal.split(problem.logits)[1])[run % rivals]
         # The loss is a traced index, so that APGD-CE and APGD-T share one program.
-        losses = [*LOSSES.values(), partial(dlr, rival=rival)]
+        losses: list[Loss] = [*LOSSES.values(), partial(dlr, rival=rival)]
         function = partial(jax.lax.switch, self.loss, losses, goal)
         probe = problem.probe(function, state.image)
         assert probe.gradient is not None

@@ -9,7 +9,7 @@ from flax import struct
 
 from jaxtilt.attacks import tanh_adam
 from jaxtilt.attacks.base import Attack, Probe, Problem
-from jaxtilt.attacks.moves import steepest, unblocked
+from jaxtilt.attacks.moves import cosine, steepest, trusted, unblocked
 from jaxtilt.attacks.tanh_adam import Descent
 from jaxtilt.checks import integer, one_of
 from jaxtilt.norms import NORMS, length, normalize
@@ -86,9 +86,7 @@ def _view(problem: Problem, image: jax.Array, norm: str, free: jax.Array | bool 
     assert probe.gradient is not None
     surplus, gradient = problem.surplus(probe.logits), jnp.where(free, probe.gradient, 0)
     slope = jnp.sum(gradient * steepest(unblocked(gradient, problem.image), problem.image, norm))
-    # Where the gradient all but vanishes, the linear estimate is wild.
-    farthest = length(jnp.ones_like(image), norm) / 16
-    ahead = jnp.where(slope > 0, jnp.clip(-surplus / slope, 0, farthest), 0)
+    ahead = jnp.where((slope > 0) & (surplus < 0), trusted(-surplus / slope, image, norm), 0)
     return _View(probe, gradient, surplus > 0, slope, ahead)
 
 
@@ -104,7 +102,7 @@ class _State(NamedTuple):
 def _anneal(state: _State, view: _View, steps: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The new age, the share of the learning rate that is left, and whether the run is over."""
     age = state.age + (view.met | (state.age > 0))
-    left = 0.51 + 0.49 * jnp.cos(jnp.pi * age / steps)
+    left = cosine(1, 0.02, age / steps)
     return age, left, (age >= steps) | ((age == 0) & (view.slope == 0))
 
 

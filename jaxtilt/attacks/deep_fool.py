@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxtilt.attacks.base import Attack, Probe, Problem
-from jaxtilt.attacks.moves import BALLS, steepest, unblocked
+from jaxtilt.attacks.moves import BALLS, steepest, trusted, unblocked
 from jaxtilt.checks import integer, number, one_of, static_integer
 from jaxtilt.norms import length
 
@@ -80,8 +80,7 @@ class _DeepFool:
         ahead, direction = distances.min(), directions[distances.argmin()]
         done = (surplus > 0) | jnp.isinf(ahead)
         covered = length(x - problem.image, self.norm)
-        # Where the gradient all but vanishes, the linear estimate is wild.
-        ahead = jnp.minimum(ahead, length(jnp.ones_like(x), self.norm) / 16)
+        ahead = trusted(ahead, x, self.norm)
         size = (1 + self.overshoot) * jnp.minimum(ahead, (covered + ahead) / self.pace)
         # Without this small push, steps that shrink with the gap may never close it.
         size += 1e-3 * covered

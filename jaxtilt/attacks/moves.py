@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtilt.norms import normalize
+from jaxtilt.norms import length, normalize
 
 BALLS = ("linf", "l2")
 
@@ -19,6 +19,11 @@ def unblocked(direction: jax.Array, image: jax.Array) -> jax.Array:
 def steepest(gradient: jax.Array, image: jax.Array, norm: str) -> jax.Array:
     """The move of unit norm from `image` that gains most along `gradient`."""
     return jnp.sign(gradient) if norm == "linf" else normalize(unblocked(gradient, image))
+
+
+def trusted(distance: jax.Array, image: jax.Array, norm: str) -> jax.Array:
+    """A linear estimate of a distance, capped: where the gradient all but vanishes, it is wild."""
+    return jnp.minimum(distance, length(jnp.ones_like(image), norm) / 16)
 
 
 def on_sphere(key: jax.Array, shape: tuple[int, ...], norm: str) -> jax.Array:

@@ -1,7 +1,7 @@
 """Fixed steps of steepest ascent within an ε ball: FGSM, BIM and PGD."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -102,7 +102,7 @@ class _State(NamedTuple):
 class _Pgd:
     """A negative `step_size` follows ε. It is not None, so that either shares one program."""
 
-    step_size: jax.Array
+    step_size: Any
     steps: jax.Array
     spread: jax.Array | None
     norm: str = struct.field(pytree_node=False)

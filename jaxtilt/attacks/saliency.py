@@ -1,6 +1,6 @@
 """JSMA: change the most salient pair of values at each step."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -73,7 +73,7 @@ class _State(NamedTuple):
 @struct.dataclass
 class _Jsma:
     theta: jax.Array
-    budget: jax.Array
+    budget: Any
     on: str = struct.field(pytree_node=False)
 
     def init(self, key: jax.Array, problem: Problem) -> _State:

@@ -65,7 +65,7 @@ class _Square:
     def init(self, key: jax.Array, problem: Problem) -> _State:
         x = _picture(problem.image)
         if self.norm == "linf":
-            start = jax.random.rademacher(key, x.shape[1:], jnp.float32)
+            start = jax.random.rademacher(key, (1, *x.shape[1:]), jnp.float32)
         else:
             start = normalize(_tiles(key, x.shape))
         image = (x + problem.epsilon * start).reshape(problem.image.shape)
