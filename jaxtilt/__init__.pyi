@@ -50,6 +50,7 @@ from .pca import Basis as Basis
 from .pca import fit_pca as fit_pca
 from .poisoning import bake as bake
 from .poisoning import poison as poison
+from .pretrained import load_pretrained as load_pretrained
 from .report.audits import plot_audit as plot_audit
 from .tilting import tilt as tilt
 from .training import Recipe as Recipe

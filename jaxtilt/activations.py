@@ -40,15 +40,15 @@ def image_patches(
     size: int,
     stride: int = 1,
     padding: int | str = "SAME",
-    normalize: Callable[[jax.Array], jax.Array] | None = None,
+    before: Callable[[jax.Array], jax.Array] | None = None,
 ) -> np.ndarray:
-    """`layer_inputs` for the first convolution of a model that is not a Flax module.
+    """`layer_inputs` for a convolution in a model that is not a Flax module.
 
     Args:
         images: shape ``(N, rows, columns, channels)``.
         size, stride, padding: the convolution's. Zero padding matters: it excites directions that
             are flat inside an image.
-        normalize: what the model does to the images before the convolution.
+        before: what the model does to the images before the convolution, such as normalising them.
 
     >>> image_patches(jnp.arange(4.0).reshape(1, 2, 2, 1) / 4, 2, padding="VALID").tolist()
     [[0.0, 0.25, 0.5, 0.75]]
@@ -57,9 +57,10 @@ def image_patches(
     if images.ndim != 4:
         raise ValueError(f"images need the shape (N, rows, columns, channels), not {images.shape}")
     conv = nn.Conv(1, (size, size), static_integer("stride", stride, 1), padding)
-    tap: Classifier = _Patches(conv)
-    tap = tap if normalize is None else preprocessed(tap, normalize)
-    return _sample(tap, images, size**2 * images.shape[3])
+    before = jnp.asarray if before is None else before
+    one = jax.ShapeDtypeStruct((1, *images.shape[1:]), jnp.float32)
+    channels = jax.eval_shape(before, one).shape[3]
+    return _sample(preprocessed(_Patches(conv), before), images, size**2 * channels)
 
 
 @struct.dataclass
@@ -91,6 +92,7 @@ class _Patches:
             use_bias=False,
             dtype=jnp.float32,
             precision="highest",
+            conv_general_dilated=None,
         )
         patches: Any = copier.apply({"params": {"kernel": kernel}}, inputs)
         return patches.reshape(len(inputs), -1)

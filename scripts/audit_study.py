@@ -4,8 +4,9 @@
     python scripts/audit_study.py report OUT.csv        # other seeds, shapes and recipes
     python scripts/audit_study.py remedies OUT.csv      # repair against JPEG, noise and fine-tuning
 
-The attacker has the whole training set. The auditor has 3,000 other training images than the
-15,000 that the models learn from, and 128 more for the gradients.
+The models learn from 15,000 training images, and the attacker's basis is that of the whole set.
+The audits, and the repair in the `few_` columns, have a basis of 3,000 other training images, and
+128 more for the gradients. The `repaired_` and `filtered_` columns use the whole set's basis.
 """
 
 import argparse
@@ -30,6 +31,7 @@ from jaxtilt.report.records import write_csv
 KEY = jax.random.key(0)
 ATTACKED = 100
 SGD = partial(Recipe, optimizer="sgd", learning_rate=0.02)
+CONVNET = partial(ModelConfig, name="convnet", repeats=1)
 CALIBRATION = [
     (ModelConfig(name="mlp", hidden=(256, 256)), recipe, 0)
     for recipe in (
@@ -38,7 +40,10 @@ CALIBRATION = [
         SGD(epochs=4, weight_decay=1e-4),
         SGD(epochs=4, weight_decay=1e-2),
     )
-] + [(ModelConfig(name="linear"), Recipe(epochs=4), 0)]
+] + [
+    (ModelConfig(name="linear"), Recipe(epochs=4), 0),
+    (CONVNET(channels=(8, 16), hidden=(64,)), Recipe(epochs=1), 1),
+]
 REPORT = [
     (ModelConfig(name="mlp", hidden=(128, 128, 128)), recipe, seed)
     for seed in (1, 2)
@@ -48,7 +53,7 @@ REPORT = [
         SGD(epochs=5),
         SGD(epochs=5, weight_decay=3e-3, learning_rate=0.04),
     )
-] + [(ModelConfig(name="convnet", channels=(8, 16), hidden=(64,), repeats=1), Recipe(epochs=1), 1)]
+] + [(CONVNET(channels=(16, 16), hidden=(32,), dropout=0.0), Recipe(epochs=2), 2)]
 TAMPERINGS = [
     ("tilt", 15, 8),
     ("spread", 25, 64),
@@ -56,7 +61,7 @@ TAMPERINGS = [
     ("mid", 20, 32),
     ("decoder", 150, 128),
     ("tilt", 25, 128),
-    ("pixel", 40, 1),
+    ("pixel", 100, 1),
     ("tilt", 40, 32),
 ]
 
@@ -112,11 +117,11 @@ def against(original: dict[str, Any], now: dict[str, Any], prefix: str = "") -> 
     }
 
 
-def audits(bench: Bench, model: jt.Model, classifier: Any) -> tuple[dict[str, Any], Any, Any]:
+def audits(bench: Bench, model: jt.Model, classifier: Any) -> tuple[dict[str, Any], Any]:
     bases = bench.bases(model)
     scores = {name: jt.audit(model.variables, name, basis).score for name, basis in bases.items()}
     gradients = jt.audit_model(classifier, bench.probes, bench.own_basis)
-    return {"weights": max(scores.values()), "gradients": gradients.score}, bases, gradients
+    return {"weights": max(scores.values()), "gradients": gradients.score}, bases
 
 
 def repaired(model: jt.Model, bases: dict[str, jt.Basis]) -> Any:
@@ -142,12 +147,15 @@ def study(bench: Bench, models: list[Any], repairs: bool) -> Iterator[dict[str, 
             classifier = model.classifier
             if kind == "decoder":
                 classifier = jt.stego.contaminate(classifier, bench.basis, k, d)
-            row, bases, gradients = audits(bench, model, classifier)
+            row, bases = audits(bench, model, classifier)
             row |= against(original, bench.measure(classifier))
             if repairs and kind != "decoder":
-                row |= against(original, bench.measure(repaired(model, bases)), "repaired_")
+                row |= against(original, bench.measure(repaired(model, bases)), "few_")
+                whole = repaired(model, bases | {"Dense_0": bench.basis})
+                row |= against(original, bench.measure(whole), "repaired_")
             if repairs:
-                guarded = jt.filtered(classifier, bench.own_basis, gradients.suspects)
+                suspects = jt.audit_model(classifier, bench.probes, bench.basis).suspects
+                guarded = jt.filtered(classifier, bench.basis, suspects)
                 row |= against(original, bench.measure(guarded), "filtered_")
             yield label | {"tampering": kind, "k": k, "d": d} | row
 
@@ -160,7 +168,7 @@ def remedies(bench: Bench) -> Iterator[dict[str, Any]]:
     config, recipe, seed = REPORT[3]
     clean = trained_model(config, recipe, bench.dataset, seed)
     model, original = bench.tampered(clean, "tilt", 100, 32), bench.measure(clean.classifier)
-    tilted, basis = model.classifier, bench.own_basis
+    tilted, basis = model.classifier, bench.basis
     gentle = Recipe(epochs=20, learning_rate=1e-4, weight_decay=0.1)
     state = jt.training.start(KEY, model.module, bench.own.images, gentle, model.variables)
     tuned = jt.train(KEY, model.module, *bench.own, gentle, state=state)
@@ -170,7 +178,7 @@ def remedies(bench: Bench) -> Iterator[dict[str, Any]]:
     for name, *classifiers in [
         ("none", tilted),
         ("repair", repaired(model, {"Dense_0": basis})),
-        ("repair, basis of the whole set", repaired(model, {"Dense_0": bench.basis})),
+        ("repair, 3,000 images", repaired(model, {"Dense_0": bench.own_basis})),
         ("filter", jt.filtered(tilted, basis, suspects)),
         ("JPEG 75", compressed, passed_through),
         ("noise 0.03", jt.randomized(Partial(_noisy, tilted))),

@@ -40,7 +40,7 @@ def test_layer_inputs_are_the_padded_patches():
 
 
 def test_image_patches_need_no_module():
-    patches = jt.image_patches(IMAGES, 3, 2, 1, normalize=lambda x: 2 * x - 0.3)
+    patches = jt.image_patches(IMAGES, 3, 2, 1, before=lambda x: 2 * x - 0.3)
     np.testing.assert_allclose(patches, by_hand(IMAGES), atol=1e-6)
 
 

@@ -6,15 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
 from jaxtilt.auditing import findings, margins, tiles
 from jaxtilt.auditing.findings import Audit
 from jaxtilt.checks import integer
 from jaxtilt.classifier import PROBABILITIES, Classifier, are_probabilities, as_classifier, logits
-from jaxtilt.images import Array, as_float, checked
+from jaxtilt.images import Array, as_float, checked, flatten
 from jaxtilt.pca import Basis, matmul
 
-THRESHOLD = 2.0
+THRESHOLD = 1.5
 FEWEST_IMAGES = 16
 LEAST_FIDELITY = 0.6
 # Each trial removes enough further components to move the boundary away by this factor.
@@ -35,8 +36,8 @@ def audit_model(
 
     More and more components are projected out of the images, starting with those that the model
     feels most and the data use least. Each trial moves the linearised boundary away from the median
-    image by some factor, and keeps some share of the variance of the model's margins. The score is
-    the largest factor times the square of that share.
+    image, by some factor more than a random choice would, and keeps some share of the variance of
+    the model's margins. The score is the largest factor times the square of that share.
 
     Args:
         classifier: any differentiable classifier.
@@ -58,7 +59,8 @@ def audit_model(
 
     spectrum = np.sqrt((trials.nearest**2).sum(1).mean(0))
     order = findings.removal_order(spectrum, variances)
-    factors = trials.factor(np.cumsum(trials.energies[..., order[::-1]], 2)[..., ::-1])
+    left = np.cumsum(trials.energies[..., order[::-1]], 2)[..., ::-1]
+    factors = np.maximum.accumulate(trials.factor(left, np.arange(len(order), 0, -1)))
     score = 1.0
     for count in np.flatnonzero(np.diff(np.floor(np.log(factors) / np.log(STRIDE)))) + 1:
         fidelity = trials.fidelity(order[:count])
@@ -67,7 +69,8 @@ def audit_model(
         score = max(score, float(factors[count] * fidelity**2))
 
     def merit(mask: np.ndarray) -> float:
-        return trials.factor(trials.energies @ ~mask) * max(trials.fidelity(mask), 0) ** 2
+        factor = trials.factor(trials.energies @ ~mask, (~mask).sum())
+        return factor * max(trials.fidelity(mask), 0) ** 2
 
     suspects = np.zeros(len(order), bool)
     if score > threshold:
@@ -106,15 +109,19 @@ class _Trials:
         if not (self.scores != self.scores[:1]).any():
             raise ValueError("the classifier gives all of the images the same logits")
         self.components = np.asarray(self.basis.components)
+        answers, gaps = self.scores.argmax(1), squareform(pdist(flatten(self.images)))
+        gaps[answers[:, None] == answers[None]] = gaps.max()
+        self.room = np.median(gaps.min(1)) / 2
 
-    def factor(self, energies: np.ndarray) -> Any:
-        """How many times further the median boundary is with only these energies left.
+    def factor(self, energies: np.ndarray, kept: Any) -> Any:
+        """How many times further the median boundary is with only `kept` components' energies.
 
-        No boundary can be further than halfway to another image, so no more than that counts.
+        Removing components at random moves it too, by the root of the share kept; that is divided
+        out. A robust model's linearised boundary may lie beyond the images of other classes, which
+        means nothing, so distance counts only up to halfway to the nearest of them.
         """
-        flattest = 2 / self.images.var(0).sum()
-        left = np.maximum(np.median(energies.max(1), 0), flattest)
-        return np.sqrt(np.maximum(self.steepness / left, 1))
+        left = np.maximum(np.median(energies.max(1), 0), self.room**-2)
+        return np.sqrt(np.maximum(self.steepness / left * kept / len(self.components), 1))
 
     def fidelity(self, removed: np.ndarray) -> float:
         """How well each prediction's lead over its runner-up is kept, as a share of variance.
