@@ -1,5 +1,6 @@
 """One call that measures a classifier: its robust accuracy, or each image's smallest distance."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -85,10 +86,10 @@ def evaluate(
     0.1
     """
     options: dict[str, Any] = {"eight_bit": eight_bit, "batch_size": batch_size, "devices": devices}
-    *_, (_, outcome) = stages(
+    run = stages(
         key, classifier, images, labels, norm, epsilon, effort=effort, judge=judge, **options
     )
-    return outcome
+    return deque(run, maxlen=1)[0][1]
 
 
 def stages(
@@ -121,10 +122,8 @@ def stages(
     for stage in _cascade(norm, epsilon, effort, random):
         left, start = None, None
         if total is not None:
-            closed = 1 - goal.surplus(total.logits) / gaps
-            left = ~total.success & ~np.asarray(
-                closed < (0.5 / effort if stage.only_close else -np.inf)
-            )
+            far = _surplus(goal, total.logits) < (1 - 0.5 / effort) * gaps
+            left = ~total.success & ~(far & stage.only_close)
             start = total.images if stage.resumes else None
         # A black-box attack has no use for a stand-in.
         model, real = (actual, None) if stage.black_box else (classifier, judge)
@@ -137,7 +136,7 @@ def stages(
             return
         if total is None:
             total = _untouched(found, images, actual, key)
-            gaps = goal.surplus(total.logits)
+            gaps = _surplus(goal, total.logits)
         total, key = _merged(total, found, goal, method), jax.random.fold_in(key, 1)
         yield stage.name, total
         if total.success.all():
@@ -190,6 +189,10 @@ def _cascade(norm: str, epsilon: float, effort: int, random: bool) -> list[_Stag
     ]
 
 
+def _surplus(goal: Goal, logits: np.ndarray) -> np.ndarray:
+    return np.asarray(jax.jit(Goal.surplus)(goal, logits))
+
+
 def _untouched(found: Outcome, images: np.ndarray, judge: Classifier, key: jax.Array) -> Outcome:
     """The clean images as failures, for the reasons that the first attack `found`."""
     none = np.zeros(len(images), np.int32)
@@ -208,7 +211,7 @@ def _merged(total: Outcome, found: Outcome, goal: Goal, method: Attack) -> Outco
     """`total` with an attack's costs, its successes, and the failures that came closer."""
     bounded = method.epsilon is not None
     won = found.success if bounded else found.distance <= method.enough
-    closer = np.asarray(goal.surplus(found.logits) > goal.surplus(total.logits))
+    closer = _surplus(goal, found.logits) > _surplus(goal, total.logits)
     taken = won | (closer & ~total.success & bounded)
     return Outcome(
         images=np.where(

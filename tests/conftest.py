@@ -29,3 +29,12 @@ def command(tmp_path, monkeypatch):
     yield run
     jax.config.update("jax_compilation_cache_dir", None)
     compilation_cache.reset_cache()
+
+
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For modules that compile many programs for tiny models."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()

@@ -14,7 +14,7 @@ from jaxtilt.checks import integer, one_of
 from jaxtilt.norms import NORMS, length, normalize
 
 # The steps of one round on an ordinary model, and on a rough one.
-ROUND = {"l2": (24, 56), "linf": (28, 40), "l0": (36, 48)}
+ROUND = {"l2": (26, 54), "linf": (28, 40), "l0": (36, 48)}
 OVERTIME = 8
 RETRIES = 3
 RIVALS = 9
@@ -150,7 +150,7 @@ def _soft_margin(
     scores = (others - others.max()) / softness
     if not goal.targeted:
         gaps = jnp.maximum(own - others + goal.margin, 1e-30)
-        scores = jnp.where(problem.count == 0, -2 * jnp.log(gaps), scores)
+        scores = jnp.where(problem.count == 0, -jnp.log(gaps), scores)
     weights = jax.lax.stop_gradient(jax.nn.softmax(scores))
     lead = jnp.sum(weights * jnp.where(weights > 0, others, 0)) - own
     return -lead if goal.targeted else lead

@@ -59,7 +59,7 @@ def dense_move(norm: str, last: Move, sight: Sight) -> Move:
     gradient = jnp.where(returning, sight.gradient, unblocked(sight.gradient, x))
     if norm == "l2":
         # The small entries of a rough gradient mark values that matter once they have moved far.
-        pull = normalize(_flattened(gradient, 1 - 0.85 * rough * heat))
+        pull = normalize(_flattened(gradient, 1 - 0.9 * rough * heat**1.5))
         rate = (1 - rough) * 4 * heat**3 + rough * heat + 0.02
         guide = normalize(unblocked(last.guide + rate * pull, x))
     else:
