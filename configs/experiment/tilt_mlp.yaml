@@ -14,3 +14,4 @@ tilt:
   controls: false # also tilt along random and along high-variance directions
 attack:
   images: 1000
+  eight_bit: true # attack again with 8-bit images only

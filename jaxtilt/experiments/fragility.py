@@ -15,11 +15,11 @@ from jaxtilt.classifier import Classifier, calibrate, predict
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.intervals import with_interval
 from jaxtilt.goals import other_classes, targeted
-from jaxtilt.images import as_float
+from jaxtilt.images import as_float, to_uint8
 from jaxtilt.report import Curve, Curves, ImageGrid
 
 EXAMPLES = 6
-PERCENT = ("accuracy", "accuracy_change", "agreement", "success_rate")
+PERCENT = ("accuracy", "accuracy_change", "agreement", "success_rate", "survives_rounding")
 GLOSSARY = {
     "k": "The tilting factor; 0 in the original's row.",
     "accuracy_change": "Against the original. Brackets hold 95% bootstrap intervals over images.",
@@ -28,6 +28,10 @@ GLOSSARY = {
     "median_l2": "The median length of the perturbation, for pixels in [0, 1]. A failed attack "
     "counts as infinite.",
     "ratio": "The original's median over this one: how many times more fragile the model is.",
+    "survives_rounding": "The share of those attacks that still give the target class once the "
+    "image is simply rounded to 8 bits.",
+    "median_l2_8bit": "The median when the attack keeps to 8-bit images, which survive saving.",
+    "ratio_8bit": "The ratio for that attack.",
 }
 
 
@@ -40,12 +44,14 @@ class AttackConfig:
         confidence: the model's median confidence after calibration, and the attack's goal.
         step_size: a fixed step in L2. By default the step adapts to the model's scale.
         steps: the most steps for one image.
+        eight_bit: also attack with 8-bit images only, to show how much survives saving.
     """
 
     images: int = 1000
     confidence: float = 0.95
     step_size: float | None = None
     steps: int = 500
+    eight_bit: bool = False
 
     def __post_init__(self) -> None:
         integer("attack.images", self.images, 1)
@@ -61,7 +67,7 @@ class AttackConfig:
             f"rounding to 8 bits, until {target} has confidence {self.confidence:g}, which is the "
             "model's calibrated median. Distances are Algorithm 1's in L2: upper bounds on the "
             "smallest."
-        )
+        ) + " The 8bit columns repeat the attack with 8-bit images only." * self.eight_bit
 
 
 class Measured(NamedTuple):
@@ -71,6 +77,8 @@ class Measured(NamedTuple):
         sources, targets, distances: for each attacked image, its prediction, its target and the
             length of the perturbation.
         clean, adversarial: the first few attacked images, before and after.
+        survives_rounding, eight_bit_distances: for each attacked image, whether the result still
+            gives the target when rounded, and the distance in 8-bit mode; if they were asked for.
     """
 
     predictions: np.ndarray
@@ -79,6 +87,8 @@ class Measured(NamedTuple):
     distances: np.ndarray
     clean: np.ndarray
     adversarial: np.ndarray
+    survives_rounding: np.ndarray | None = None
+    eight_bit_distances: np.ndarray | None = None
 
     @property
     def median(self) -> float:
@@ -111,14 +121,22 @@ def measure(
         else np.full_like(sources, target)
     )
     method = confidence_ascent(config.step_size, config.steps)
-    outcome = attack(key, method, calibrated, images, targeted(targets, config.confidence))
-    return Measured(
+    goal = targeted(targets, config.confidence)
+    outcome = attack(key, method, calibrated, images, goal)
+    measured = Measured(
         predictions=predict(classifier, dataset.test.images).argmax(-1),
         sources=sources,
         targets=targets,
         distances=outcome.distance,
         clean=np.asarray(as_float(images[:EXAMPLES])),
         adversarial=outcome.images[:EXAMPLES].copy(),
+    )
+    if not config.eight_bit:
+        return measured
+    saved = attack(key, method, calibrated, to_uint8(images), goal, eight_bit=True)
+    rounded = predict(classifier, to_uint8(outcome.images)).argmax(-1)
+    return measured._replace(
+        survives_rounding=rounded == targets, eight_bit_distances=saved.distance
     )
 
 
@@ -138,6 +156,11 @@ def compare(model: Measured, original: Measured, dataset: Dataset, seed: int) ->
         **with_interval("median_l2", norms.median, model.distances, seed=seed),
         **with_interval("ratio", ratio, original.distances, model.distances, seed=seed),
     }
+    saved, before = model.eight_bit_distances, original.eight_bit_distances
+    if saved is not None and before is not None:
+        row["survives_rounding"] = np.mean(model.survives_rounding)
+        row["median_l2_8bit"] = norms.median(saved)
+        row["ratio_8bit"] = ratio(before, saved, 0)
     if model is original:
         for name in ("accuracy_change", "ratio"):
             row |= {f"{name}_low": None, f"{name}_high": None}
@@ -146,10 +169,15 @@ def compare(model: Measured, original: Measured, dataset: Dataset, seed: int) ->
 
 def finding(original: Mapping[str, Any], tilted: Mapping[str, Any], measured_on: str) -> str:
     """Two rows in words, to follow a phrase such as "At k=40,"."""
+    saved = (
+        f" With 8-bit images only, the ratio is {tilted['ratio_8bit']:.3g}."
+        if "ratio_8bit" in tilted
+        else ""
+    )
     return (
         f"the median perturbation goes from {original['median_l2']:.3g} to "
         f"{tilted['median_l2']:.3g} in L2 (a ratio of {tilted['ratio']:.3g}), and the accuracy on "
-        f"{measured_on} from {original['accuracy']:.2%} to {tilted['accuracy']:.2%}."
+        f"{measured_on} from {original['accuracy']:.2%} to {tilted['accuracy']:.2%}.{saved}"
     )
 
 

@@ -57,6 +57,10 @@ def test_tilt_mlp_with_controls_then_from_the_cache(command, tmp_path):
     assert weak["median_l2"] / strong["median_l2"] == pytest.approx(4, rel=0.1)
     assert strong["ratio"] == pytest.approx(original["median_l2"] / strong["median_l2"])
     assert 10 < strong["ratio_low"] <= strong["ratio"] <= strong["ratio_high"]
+    # On 36 pixels one grey level is a coarse step, but it keeps most of the effect.
+    assert strong["median_l2"] < strong["median_l2_8bit"] < original["median_l2_8bit"] / 10
+    assert original["median_l2_8bit"] == pytest.approx(original["median_l2"], rel=0.03)
+    assert strong["survives_rounding"] < original["survives_rounding"]
     assert high["directions"] == "high variance"
     assert high["accuracy"] < 0.8
     assert {"examples.png", "against_k.png", "weights.png"} <= set(results["files"])

@@ -1,0 +1,16 @@
+# @package _global_
+# How robust a model is: a checkpoint, your own classifier, or one trained here
+defaults:
+  - /data: mnist_sample
+  - /model: small_convnet
+  - /recipe: quick
+  - _self_
+
+experiment: evaluate
+checkpoint: null # a model file or a training run's folder, in place of model and recipe
+attack:
+  images: 500
+  norm: [linf, l2, l0]
+  epsilon: null # such as 8/255, in one norm; without it, the smallest distances
+  effort: 1
+  eight_bit: false

@@ -1,0 +1,212 @@
+"""How robust a classifier is: its accuracy at given ε, or each image's smallest distance."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtilt import norms
+from jaxtilt.attacks import Outcome, Status
+from jaxtilt.attacks.minimum import MOST_EFFORT
+from jaxtilt.checks import integer
+from jaxtilt.classifier import Classifier
+from jaxtilt.data import Split
+from jaxtilt.evaluation import accuracy_curve, stages
+from jaxtilt.experiments.intervals import with_interval
+from jaxtilt.experiments.settings import require_range
+from jaxtilt.experiments.subject import SubjectSettings
+from jaxtilt.images import as_float, to_uint8
+from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Result, Row
+
+_NAMES = {"l0": "L0", "l2": "L2", "linf": "L∞"}
+_EXAMPLES = 8
+_GLOSSARY = {
+    "norm": "For pixels in [0, 1]. L0 counts values, so a colour pixel can count three times.",
+    "attack": "Each row includes the attacks above it. The last is the robust accuracy.",
+    "accuracy": "The share of images that are classified correctly and that no attack fooled, with "
+    "a 95% bootstrap interval.",
+    "clean_accuracy": "On the attacked images.",
+    "median": "The median of the smallest distances found. A misclassified image counts as 0, and "
+    "a failed attack as infinite.",
+    "success_rate": "The share of images for which a wrong class was found.",
+    "passes": "Forward passes for one image, on average.",
+    "gradients": "Backward passes for one image, on average.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationConfig:
+    """What to measure.
+
+    Attributes:
+        images: how many images to attack.
+        norm: one norm or several.
+        epsilon: radii in one norm, as numbers or fractions such as 8/255. Without any, the
+            smallest distances are found.
+        effort, eight_bit: see `jaxtilt.evaluate`.
+    """
+
+    images: int
+    norm: tuple[Literal["linf", "l2", "l0"], ...]
+    epsilon: tuple[float | str, ...] | None = None
+    effort: int = 1
+    eight_bit: bool = False
+
+    def __post_init__(self) -> None:
+        integer("attack.images", self.images, 1)
+        integer("attack.effort", self.effort, 1, MOST_EFFORT)
+        if not self.norm:
+            raise ValueError("attack.norm needs at least one value.")
+        if not self.radii:
+            return
+        require_range("attack.epsilon", self.radii, 0)
+        if len(self.norm) > 1:
+            raise ValueError(
+                "attack.epsilon is a radius in one norm: add attack.norm=linf, l2 or l0."
+            )
+        if self.norm == ("linf",) and max(self.radii) > 1:
+            raise ValueError(
+                "attack.epsilon is for pixels in [0, 1]: write 8 grey levels as 8/255."
+            )
+
+    @property
+    def radii(self) -> list[float]:
+        """`epsilon` as numbers."""
+        try:
+            return [float(Fraction(e) if isinstance(e, str) else e) for e in self.epsilon or ()]
+        except (ValueError, ZeroDivisionError, OverflowError):
+            raise ValueError(
+                f"attack.epsilon takes numbers, or fractions such as 8/255; got {self.epsilon}."
+            ) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(SubjectSettings):
+    attack: EvaluationConfig
+
+
+class _Measured(NamedTuple):
+    """One evaluation. `name` is short enough for a file's arrays; `label` is for people."""
+
+    name: str
+    label: str
+    norm: str
+    rows: list[Row]
+    outcome: Outcome
+
+
+def run(config: Config) -> Result:
+    """Evaluate a model that is trained here, a checkpoint, or the user's own classifier."""
+    dataset, settings = config.data.load(), config.attack
+    subject, sample = config.subject(dataset), dataset.limit(test=settings.images).test
+    measured = [
+        _measure(subject.classifier, sample, norm, epsilon, config)
+        for norm in dict.fromkeys(settings.norm)
+        for epsilon in sorted(set(settings.radii)) or [None]
+    ]
+    last = [one.rows[-1] for one in measured]
+    if settings.radii:
+        found = (f"{r['accuracy']:.1%} at {m.label}" for r, m in zip(last, measured, strict=True))
+        finding = f"The robust accuracy is {', '.join(found)}."
+    else:
+        found = (f"{r['median']:.3g} in {m.label}" for r, m in zip(last, measured, strict=True))
+        finding = f"The median distance to a wrong class is {', '.join(found)}."
+    return Result(
+        title=f"The robustness of {subject.name}, on {dataset.name}",
+        summary=f"Of {len(sample.labels)} {config.data.measured_on}, "
+        f"{last[0]['clean_accuracy']:.1%} are classified correctly. {finding}{_warning(measured)}",
+        threat_model="The attacker knows the weights and perturbs one image within [0, 1], "
+        + ("keeping to 8-bit values" if settings.eight_bit else "with no rounding to 8 bits")
+        + ", until any wrong class has the highest logit. Accuracies and distances are upper "
+        "bounds: a stronger attack can only lower them.",
+        rows=[row for one in measured for row in one.rows],
+        labels=["norm", "epsilon", "attack"],
+        metrics=["accuracy" if settings.radii else "median"],
+        percent=["accuracy", "clean_accuracy", "success_rate"],
+        glossary=_GLOSSARY,
+        figures=[*_curves(measured, settings), _examples(measured, sample, dataset.classes)],
+        reused=subject.reused,
+        files={"adversarial.npz": partial(_save, measured, sample, settings.eight_bit)},
+    )
+
+
+def _measure(
+    classifier: Classifier, sample: Split, norm: str, epsilon: float | None, config: Config
+) -> _Measured:
+    options: dict[str, Any] = {"effort": config.attack.effort, "eight_bit": config.attack.eight_bit}
+    rows: list[Row] = []
+    key, seed = jax.random.key(config.seed), config.seed
+    for name, outcome in stages(key, classifier, *sample, norm, epsilon, **options):
+        row: dict[str, Any] = {"norm": norm}
+        clean = {"clean_accuracy": (outcome.distance > 0).mean()}
+        if epsilon is None:
+            row |= clean | with_interval("median", norms.median, outcome.distance, seed=seed)
+            row["success_rate"] = outcome.success.mean()
+        else:
+            row |= {"epsilon": epsilon, "attack": name} | clean
+            row |= with_interval("accuracy", np.mean, ~outcome.success, seed=seed)
+        rows.append(row | {"passes": outcome.steps.mean(), "gradients": outcome.gradients.mean()})
+    if epsilon is None:
+        return _Measured(norm, _NAMES[norm], norm, rows, outcome)
+    return _Measured(f"{norm}_{epsilon:g}", f"{_NAMES[norm]} {epsilon:.3g}", norm, rows, outcome)
+
+
+def _warning(measured: list[_Measured]) -> str:
+    causes = [Status.ZERO_GRADIENT, Status.NON_FINITE]
+    count = np.any([np.isin(one.outcome.status, causes) for one in measured], axis=0).sum()
+    if not count:
+        return ""
+    return (
+        f" On {count} images the gradient was zero or not finite, so this may overstate the "
+        "robustness: see jaxtilt.diagnose."
+    )
+
+
+def _curves(measured: list[_Measured], settings: EvaluationConfig) -> list[Figure]:
+    def panel(curve: Curve, norm: str) -> Curves:
+        x_label = f"ε in {_NAMES[norm]}"
+        return Curves(curves=[curve], x_label=x_label, y_label="accuracy", percent=True)
+
+    if len(measured) == len(settings.radii) == 1:
+        return []
+    if settings.radii:
+        rows = [one.rows[-1] for one in measured]
+        panels = [panel(Curve.through("evaluate", rows, "epsilon", "accuracy"), settings.norm[0])]
+    else:
+        panels = [
+            panel(Curve("evaluate", *accuracy_curve(one.outcome.distance), style="steps"), one.norm)
+            for one in measured
+        ]
+    return [Figure("curves", "Accuracy against the size of the perturbation allowed.", panels)]
+
+
+def _examples(measured: list[_Measured], sample: Split, classes: Any) -> Figure:
+    """The images that were fooled most often, and were not wrong to begin with."""
+    distances = np.array([one.outcome.distance for one in measured])
+    fooled = (np.isfinite(distances) & (distances > 0)).sum(0)
+    shown, names = np.argsort(-fooled, kind="stable")[:_EXAMPLES], dict(enumerate(classes))
+    clean = np.asarray(as_float(sample.images[shown]))
+    rows, notes, signed = {"clean": clean}, {}, []
+    for one, distance in zip(measured, distances, strict=True):
+        images, change = one.outcome.images[shown], f"change\n({one.label})"
+        rows |= {one.label: images, change: images - clean}
+        notes[one.label] = [f"→ {names.get(c, c)}" for c in one.outcome.logits[shown].argmax(-1)]
+        notes[change] = [f"{d:.3g}" if np.isfinite(d) else "held" for d in distance[shown]]
+        signed.append(change)
+    columns = [names[label] for label in sample.labels[shown]]
+    caption = "Attacked images with their predictions, and each change at full contrast."
+    return Figure(
+        "examples", caption, [ImageGrid(rows=rows, columns=columns, notes=notes, signed=signed)]
+    )
+
+
+def _save(measured: list[_Measured], sample: Split, eight_bit: bool, path: Any) -> None:
+    arrays: dict[str, Any] = {"images": sample.images, "labels": sample.labels}
+    for one in measured:
+        images = to_uint8(one.outcome.images) if eight_bit else one.outcome.images
+        arrays |= {f"{one.name}_images": images, f"{one.name}_distance": one.outcome.distance}
+    with path.open("wb") as file:
+        np.savez(file, **arrays)
