@@ -31,10 +31,10 @@ from attack_cases import ORDERS, TUNED, Case, cases
 
 import jaxtilt as jt
 
-# PyTorch is fastest on a CPU in batches of about this many images.
-CPU_BATCH = 100
-# A call that takes longer than this, in seconds, is timed once.
-LONG = 2.0
+# On a CPU a peer's calls take turns with these batch sizes, and the fastest call counts.
+CPU_BATCHES = (100, 25)
+# A peer's call that takes longer than this, in seconds, is timed once.
+LONG = 5.0
 OURS = "jaxtilt"
 
 
@@ -76,9 +76,10 @@ class Peer:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.attack, self.model = job.case.peers[job.name], Twin(path, self.device)
 
-    def run(self, images: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    def run(self, images: np.ndarray, labels: np.ndarray, turn: int = 0) -> dict[str, Any]:
         x = torch.tensor(images.transpose(0, 3, 1, 2).copy(), device=self.device)
-        y, size = torch.tensor(labels, device=self.device), len(x) if x.is_cuda else CPU_BATCH
+        y = torch.tensor(labels, device=self.device)
+        size = len(x) if x.is_cuda else CPU_BATCHES[turn % len(CPU_BATCHES)]
         self.model.passes = self.model.gradients = 0
         torch.manual_seed(0)
         began = time.perf_counter()
@@ -100,7 +101,7 @@ class Ours:
     def __init__(self, job: Job, path: Path) -> None:
         self.attack, self.model = job.case.ours, outside_models.jax_classifier(path)
 
-    def run(self, images: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    def run(self, images: np.ndarray, labels: np.ndarray, turn: int = 0) -> dict[str, Any]:
         began = time.perf_counter()
         outcome = self.attack(self.model, images, labels)
         seconds = time.perf_counter() - began
@@ -139,12 +140,14 @@ def measure(job: Job, folder: Path, data: Any, parent: Connection) -> None:
         records.append(record | {"distances": verdict(job.case, images, labels, run)})
     parent.send("ready")
     shared = parent.recv()
+    peer = isinstance(contender, Peer)
     for record in records:
         # A peer compiles nothing, so a long first call on a quiet machine is as good as warm.
-        as_good = isinstance(contender, Peer) and record["first"] > LONG and not shared
-        times, count = [record["first"]] * as_good, record["count"]
-        while sum(times) < (0.2 if shared else LONG / 2) and len(times) < 5:
-            times.append(contender.run(data[0][:count], data[1][:count])["seconds"])
+        times, count = [record["first"]], record["count"]
+        while not (peer and record["first"] > LONG and not shared) and len(times) < 6:
+            times.append(contender.run(data[0][:count], data[1][:count], len(times))["seconds"])
+            if sum(times[1:]) > (0.2 if shared else 1):
+                break
         record["warm"] = min(times)
     parent.send(records)
 
