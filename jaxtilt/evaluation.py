@@ -171,15 +171,15 @@ def _cascade(norm: str, epsilon: float, effort: int, random: bool) -> list[_Stag
     opening = [
         _Stage("APGD", apgd(epsilon, norm, restarts=effort)),
         _Stage(NEAREST, minimum_norm(norm, effort=effort)),
-        _Stage("short targeted APGD", apgd(epsilon, norm, steps=20, loss="dlr")),
+        _Stage("short targeted APGD", apgd(epsilon, norm, steps=10 * effort, loss="dlr")),
     ]
-    targeted = apgd(epsilon, norm, loss="dlr", restarts=effort)
     if random:
         # Noise defeats a random search, but many small steps average it out.
         slow = pgd(epsilon, norm, steps=500 * effort, step_size=epsilon / 25)
         return [*opening, _Stage("slow PGD", slow)]
-    # Square's last point is a trial. By its 1,024th query a trial differs little from the best.
-    search = square(epsilon, norm, steps=1024 * effort)
+    # Square's last point is a trial, which differs little from its best once the squares are small.
+    search = square(epsilon, norm, steps=512 * effort, area=0.4)
+    targeted = apgd(epsilon, norm, steps=50, loss="dlr", restarts=2 * effort - 1)
     resumed = square(epsilon, norm, steps=4000 * effort, area=0.1)
     return [
         *opening,

@@ -63,7 +63,7 @@ def test_later_attacks_see_only_the_survivors_and_long_ones_only_the_close():
     run = dict(stages(KEY, model(), IMAGES, LABELS, "linf", EPSILON))
     first, short, last = run["APGD"], run["Square"], run["Square, resumed"]
     np.testing.assert_array_equal(last.steps[first.success], first.steps[first.success])
-    assert (short.steps > first.steps + 1000)[~short.success].all()
+    assert (short.steps > first.steps + 500)[~short.success].all()
     left = jt.untargeted(LABELS).surplus(short.logits) / jt.untargeted(LABELS).surplus(LOGITS)
     np.testing.assert_array_equal(last.steps > short.steps, ~short.success & (left <= 0.5))
     assert 0 < (last.steps > short.steps).sum() < (~short.success).sum()
