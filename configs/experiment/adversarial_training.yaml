@@ -2,21 +2,11 @@
 # Train against FGSM and against PGD, and see which survives a stronger attack
 defaults:
   - /data: mnist_sample
-  - /model: convnet
-  - /recipe: adam
+  - /model: tiny_convnet
+  - /recipe: brisk
   - _self_
 
 experiment: adversarial_training
-model:
-  channels: [16, 32]
-  hidden: [128]
-  repeats: 1
-  kernel: 5
-  dropout: 0
-recipe:
-  epochs: 12
-  batch_size: 50
-  learning_rate: 3e-3
 methods: [natural, fgsm, pgd] # also fast_fgsm and trades
 norm: linf # or l2
 epsilon: 0.3

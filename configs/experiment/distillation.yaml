@@ -2,17 +2,11 @@
 # Defensive distillation stops JSMA, and nothing else
 defaults:
   - /data: mnist_sample
-  - /model: small_convnet
-  - /recipe: adam
+  - /model: tiny_convnet
+  - /recipe: brisk
   - _self_
 
 experiment: distillation
-model:
-  channels: [16, 32]
-recipe:
-  epochs: 10
-  batch_size: 64
-  learning_rate: 5e-3
 temperatures: [1, 5, 20, 100]
 warm_epochs: 0 # epochs at T=1 before teacher and student start
 attack:

@@ -3,17 +3,11 @@
 # To diagnose your own model: defences=none with checkpoint=PATH or classifier._target_=NAME
 defaults:
   - /data: mnist_sample
-  - /model: small_convnet
-  - /recipe: adam
+  - /model: tiny_convnet
+  - /recipe: brisk
   - _self_
 
 experiment: obfuscation
-model:
-  channels: [16, 32]
-recipe:
-  epochs: 12
-  batch_size: 64
-  learning_rate: 3e-3
 defences: [none, bit_depth, jpeg, resizing, dither, purifier, saturation]
 defence:
   bits: 3 # bit_depth
@@ -23,7 +17,7 @@ defence:
   components: 200 # purifier
   factor: 1024 # saturation
 norm: linf # or l2
-epsilon: 0.2
+epsilon: 0.22
 attack:
   images: 100
   steps: 50

@@ -4,12 +4,10 @@ defaults:
   - adversarial_training
   - _self_
   - override /data: mnist
+  - override /model: convnet
 
-model: # Carlini and Wagner's network, without dropout
-  channels: [32, 64]
-  hidden: [200, 200]
-  repeats: 2
-  kernel: 3
+model:
+  dropout: 0
 recipe:
   epochs: 20
   batch_size: 256

@@ -5,11 +5,8 @@ defaults:
   - /experiment/adversarial_training
   - _self_
   - override /data: mnist
+  - override /model: madry
 
-model:
-  channels: [32, 64]
-  hidden: [1024]
-  padding: SAME
 recipe:
   epochs: 84
   batch_size: 50
