@@ -43,7 +43,8 @@ def max_pool(x: jax.Array) -> jax.Array:
 def _convolve(
     train: bool, x: jax.Array, kernel: jax.Array, strides: Any, padding: Any, **_: Any
 ) -> jax.Array:
-    if kernel.shape[:2] == tuple(strides) == (1, 1):
+    # On a GPU, XLA crashes when it fuses a strided slice into this product.
+    if on_cpu() and kernel.shape[:2] == tuple(strides) == (1, 1):
         return x @ kernel[0, 0]
     if train and on_cpu() and winograd.suits(x, kernel, strides, padding):
         return winograd.convolve(x, kernel)

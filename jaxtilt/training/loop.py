@@ -21,10 +21,6 @@ from jaxtilt.training.recipe import Recipe
 from jaxtilt.training.step import Batch, Totals, TrainState, init_state, train_step
 
 _INIT, _ORDER, _STEP = range(3)
-# XLA leaves convolutions out of its CUDA graphs by default; with them, batch 64 is 14% faster.
-_CUDA_GRAPHS = {
-    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION"
-}
 
 
 class Context(NamedTuple):
@@ -164,7 +160,9 @@ def _start(model: nn.Module, recipe: Recipe, examples: int, key: Any, images: An
     return init_state(jax.random.fold_in(key, _INIT), model, recipe.build(examples), images)
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=1, compiler_options=_CUDA_GRAPHS)
+# Putting the convolutions into XLA's CUDA graphs would gain 14% at batch 64, but cuDNN then fails
+# whenever the program comes from the compilation cache.
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _steps(
     plan: _Plan,
     state: TrainState,
