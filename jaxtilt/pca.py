@@ -182,7 +182,7 @@ def _decompose(moments: _Moments, count: Any, unit: Any) -> tuple[Basis, jax.Arr
     basis = Basis((moments.shift + offset) / unit, components, variances)
     # eigh errs by float32's epsilon times the largest variance, which swamps the smallest ones.
     # Their joint subspace is right, though, so diagonalise the covariance again within it.
-    span = _tail(basis, dead, max(size // 3, 2 * FINAL_WIDTH))
+    span = _tail(basis, dead, max(2 * size // 3, FINAL_WIDTH))
     return _refined(basis, dead, matmul(span.T, matmul(covariance, span))), dead
 
 

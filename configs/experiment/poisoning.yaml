@@ -1,9 +1,9 @@
 # @package _global_
 # Train an imperceptible backdoor into a narrow WRN (Figure 5)
-#   jaxtilt experiment=poisoning    (two models; see docs/poisoning.md for the time and the result)
+#   jaxtilt experiment=poisoning    (two models in about 5 minutes on two cores; about 78% accurate)
 defaults:
   - /data: cifar10
-  - /model: narrow_wrn
+  - /model: tiny_wrn
   - /recipe: small_wrn
   - _self_
 

@@ -13,8 +13,7 @@ from flax import linen as nn
 from jax import lax
 
 from jaxtilt.images import flatten
-from jaxtilt.models.layers import compute_dtype, conv, max_pool, standardize
-from jaxtilt.models.normalization import BatchNorm
+from jaxtilt.models.layers import compute_dtype, conv, max_pool, norm_relu, standardize
 
 
 class ConvNet(nn.Module):
@@ -70,12 +69,12 @@ class WideResNet(nn.Module):
             features = (16 * self.width) << group
             for block in range((self.depth - 4) // 6):
                 stride = 2 if group and not block else 1
-                y = BatchNorm(self.axis_name)(x, train)
+                y = norm_relu(x, train, self.axis_name)
                 if x.shape[-1] != features:
                     x = layer(features, 1)(lax.slice(y, (0,) * 4, y.shape, (1, stride, stride, 1)))
-                y = BatchNorm(self.axis_name)(layer(features, 3, strides=stride)(y), train)
+                y = norm_relu(layer(features, 3, strides=stride)(y), train, self.axis_name)
                 x += layer(features, 3)(y)
-        x = BatchNorm(self.axis_name)(x, train).mean((1, 2), dtype=jnp.float32)
+        x = norm_relu(x, train, self.axis_name).mean((1, 2), dtype=jnp.float32)
         return nn.Dense(self.classes)(x)
 
 
@@ -94,7 +93,7 @@ class NetworkInNetwork(nn.Module):
             for index, width in enumerate(widths):
                 x = conv(width, 1 if index else size, train, use_bias=False, dtype=dtype)(x)
                 dtype = compute_dtype(train)
-                x = BatchNorm(self.axis_name)(x.astype(dtype), train)
+                x = norm_relu(x, train, self.axis_name)
             if pool is not None:
                 x = nn.Dropout(self.dropout, deterministic=not train)(
                     pool(x, (3, 3), (2, 2), "SAME")

@@ -33,6 +33,12 @@ def conv(features: int, size: int, train: bool, **options: Any) -> nn.Conv:
     )
 
 
+def norm_relu(x: jax.Array, train: bool, axis_name: str | None) -> jax.Array:
+    """BatchNorm and ReLU. `axis_name` shares the statistics across a ``pmap``."""
+    norm = nn.BatchNorm(not train, momentum=0.9, dtype=compute_dtype(train), axis_name=axis_name)
+    return nn.relu(norm(x))
+
+
 def max_pool(x: jax.Array) -> jax.Array:
     """2×2 pooling, as a reshape: its gradient is much cheaper than a sliding window's."""
     count, rows, columns, channels = x.shape

@@ -2,11 +2,9 @@ import chex
 import jax
 import numpy as np
 import pytest
-from flax import linen as nn
 
 from jaxtilt import models
 from jaxtilt.models import convolution, winograd
-from jaxtilt.models.normalization import BatchNorm
 
 RANDOM = np.random.default_rng(0)
 
@@ -48,25 +46,6 @@ def test_winograd_equals_the_direct_convolution():
     arguments = normal(6, 48, 32, 3), normal(3, 3, 3, 5)
     ours = with_gradients(winograd.convolve, *arguments)
     chex.assert_trees_all_close(ours, with_gradients(plain, *arguments), atol=2e-3)
-
-
-@pytest.mark.parametrize("train", [True, False])
-def test_batch_norm_equals_flaxs_with_a_relu(train):
-    x, params = normal(5, 3, 3, 4) + 1, {"scale": normal(4), "bias": normal(4)}
-    stats = {"batch_stats": {"mean": normal(4), "var": normal(4) ** 2}}
-
-    def ours(params, x):
-        return BatchNorm().apply({"params": params, **stats}, x, train, mutable="batch_stats")
-
-    def usual(params, x):
-        layer = nn.BatchNorm(not train, momentum=0.9)
-        y, changed = layer.apply({"params": params, **stats}, x, mutable="batch_stats")
-        return nn.relu(y), changed
-
-    results = [
-        (f(params, x), with_gradients(lambda *a, f=f: f(*a)[0], params, x)) for f in (ours, usual)
-    ]
-    chex.assert_trees_all_close(*results, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,3 @@
+name: wrn
+depth: 10
+width: 1
