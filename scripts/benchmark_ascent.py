@@ -4,8 +4,8 @@
     python scripts/benchmark_ascent.py PATH/cifar10_resnet20.npz
 
 The PyTorch version drops finished examples, runs channels last in batches that suit the device,
-and can bisect its last step. Its step is halved until its median is within 1% of jaxtilt's; the
-ratio is taken against the fastest such setting. That search is not counted in its time.
+and can bisect its last step. Its step is halved until its median is within 1% of jaxtilt's, and
+every setting is printed. That search is not counted in its time.
 """
 
 import argparse
