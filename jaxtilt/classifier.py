@@ -18,6 +18,7 @@ from flax import struct
 from jax.tree_util import Partial
 
 from jaxtilt.checks import number, traced, tracing
+from jaxtilt.closures import Closure
 from jaxtilt.devices import map_lanes, on_cpu
 from jaxtilt.goals import as_labels
 from jaxtilt.images import Array, as_float, checked
@@ -89,7 +90,7 @@ def as_classifier(model: Any, variables: Any = None, **options: Any) -> Classifi
     leaves = jax.tree.leaves(model)
     if all(isinstance(leaf, jax.Array | np.ndarray | np.number | int | float) for leaf in leaves):
         return model
-    return Partial(model)
+    return Closure.of(model)
 
 
 def mode_options(model: Any, train: bool = False) -> dict[str, Any]:
