@@ -80,7 +80,7 @@ WEIGHTS = {
 # A third of the pixels sit at 0 or 1.
 IMAGES = random.integers(-64, 320, (COUNT, *SHAPE)).clip(0, 255).astype(np.uint8) / np.float32(255)
 DRAWS = []
-ZERO_GRADIENT, NAN_GRADIENT, INFINITE_GRADIENT, NAN_LOGITS, MIXING, SOFTMAX = range(1, 7)
+ZERO_GRADIENT, NAN_GRADIENT, INFINITE_GRADIENT, NAN_LOGITS, MIXING, SOFTMAX, LINEAR = range(1, 8)
 
 
 @jax.custom_vjp
@@ -93,9 +93,11 @@ with_gradient_times.defvjp(lambda x, factor: (x, factor), lambda factor, g: (g *
 
 def network(weights, images):
     quirk, x = weights["quirk"], images.reshape(len(images), -1)
-    factors = jnp.array([1, 0, jnp.nan, jnp.inf, 1, 1, 1])
+    factors = jnp.array([1, 0, jnp.nan, jnp.inf, 1, 1, 1, 1])
     x = with_gradient_times(x, factors[quirk]) - jnp.where(quirk == MIXING, x.mean(0), 0.5)
-    logits = jnp.tanh(x @ weights["first"]) @ weights["second"] + weights["bias"]
+    hidden = x @ weights["first"]
+    hidden = jnp.where(quirk == LINEAR, hidden, jnp.tanh(hidden))
+    logits = hidden @ weights["second"] + weights["bias"]
     off_grid = jnp.abs(images * 255 - jnp.round(images * 255)).max((1, 2, 3))[:, None] > 0.01
     logits = jnp.where((quirk == NAN_LOGITS) & off_grid, jnp.nan, logits)
     return jnp.where(quirk == SOFTMAX, jax.nn.softmax(logits), logits)
@@ -116,8 +118,8 @@ def lucky(luck, classifier, key, images):
     return classifier(images) * jnp.where(data[0] < luck * 2.0**32, -1, 1)
 
 
-def one_logit(weight, images):
-    return (images.reshape(len(images), -1) - 0.5) @ weight
+def one_logit(images):
+    return (images.reshape(len(images), -1) - 0.5) @ WEIGHTS["first"][:, 0]
 
 
 LABELS = np.asarray(model()(IMAGES)).argmax(1)
@@ -217,16 +219,17 @@ def test_pixels_stay_in_the_box_and_within_epsilon(case, method, share):
             assert (lengths(images, IMAGES, method.norm) <= method.epsilon * (1 + 1e-6)).all()
 
 
-def test_an_eight_bit_success_survives_png(method):
+def test_an_eight_bit_success_on_a_model_with_one_logit_survives_png(method):
     def saved(image):
         file = io.BytesIO()
         Image.fromarray(np.round(image * 255).astype(np.uint8)).save(file, "png")
         return np.asarray(Image.open(file)) / np.float32(255)
 
-    outcome = run(method, eight_bit=True)
+    targets = one_logit(IMAGES) < 0
+    outcome = jt.attack(KEY, method, one_logit, IMAGES, jt.targeted(targets), eight_bit=True)
     assert outcome.success.any()
     np.testing.assert_array_equal([saved(image) for image in outcome.images], outcome.images)
-    assert_truthful(outcome, model())
+    np.testing.assert_array_equal(outcome.success, (one_logit(outcome.images) > 0) == targets)
     if method.epsilon is not None:
         assert (lengths(outcome.images, IMAGES, method.norm) <= method.epsilon * (1 + 1e-6)).all()
 
@@ -258,7 +261,7 @@ def test_pixels_outside_the_box_are_refused_or_flagged(method, value):
 
 
 @pytest.mark.parametrize("scale", [0.01, 100])
-def test_a_linear_model_with_one_logit_falls_at_the_exact_distance(case, method, scale):
+def test_a_linear_model_falls_at_the_exact_distance(case, method, scale):
     random = np.random.default_rng(1)
     weight = random.normal(size=SIZE)
     # Every image is the same gap from the boundary, on either side, and far from the box.
@@ -275,10 +278,17 @@ def test_a_linear_model_with_one_logit_falls_at_the_exact_distance(case, method,
     if method.epsilon is not None:
         method = case.make(case.ratio * np.max(exact))
 
-    classifier = Partial(one_logit, np.float32((scale if case.scale_free else 1) * weight))
-    outcome = jt.attack(KEY, method, classifier, images, jt.targeted(sides < 0))
+    # The last two classes never win.
+    scale = np.float32(scale if case.scale_free else 1)
+    classifier = model(
+        LINEAR,
+        first=np.float32(np.outer(weight, np.eye(8)[0])),
+        second=scale * np.float32(np.outer(np.eye(8)[0], [-0.5, 0.5, 0, 0])),
+        bias=scale * np.float32([0, 0, -5, -5]),
+    )
+    outcome = run(method, classifier, images, sides > 0)
     assert outcome.success.all()
-    np.testing.assert_array_equal(np.sign(classifier(outcome.images)), -sides)
+    np.testing.assert_array_equal(classifier(outcome.images).argmax(1), sides < 0)
     assert (outcome.distance >= exact * (1 - 1e-5)).all()
     assert (outcome.distance <= exact * case.ratio * (1 + 1e-5)).all()
 
