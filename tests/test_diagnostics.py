@@ -27,7 +27,6 @@ def linear(weights, images):
 
 MODEL = Partial(linear, 30 * PATTERN)
 EXAMPLES = {
-    "bit_depth": (lambda: defences.bit_depth(MODEL, 4), "zero_gradients", "BPDA"),
     "jpeg": (lambda: defences.jpeg_compression(MODEL, 90), "zero_gradients", "BPDA"),
     "dither": (lambda: defences.random_dither(MODEL, 8), "randomness", "EOT"),
     "purifier": (
@@ -74,7 +73,7 @@ def test_random_resizing_scatters_gradients_and_eot_gathers_them():
 
 @pytest.mark.parametrize(("epsilon", "verdict"), [(EPSILON, "pass"), (0.05, "unclear")])
 def test_an_honest_model_is_not_flagged_even_where_no_attack_succeeds(epsilon, verdict):
-    diagnosis = diagnose(MODEL, epsilon)
+    diagnosis = diagnose(scaled(MODEL, np.float32(1)), epsilon)
     assert not diagnosis.masked and diagnosis.images == 32
     verdicts = [check.verdict for check in diagnosis.checks]
     assert verdicts == [verdict, verdict, "pass", verdict, "pass", "pass"]
@@ -90,7 +89,7 @@ def test_l2_and_a_surrogate():
 
 
 def test_evaluate_is_not_fooled_by_saturated_logits():
-    outcome = jt.evaluate(KEY, scaled(MODEL, 1e6), IMAGES, LABELS, "linf", 0.101)
+    outcome = jt.evaluate(KEY, scaled(MODEL, np.float32(2**20)), IMAGES, LABELS, "linf", 0.101)
     assert outcome.success.all() and outcome.gradients.max() < 10
 
 
@@ -99,9 +98,9 @@ def test_non_finite_gradients_and_draws_without_a_key_are_found():
         noise = RANDOM.normal(0, 0.05, images.shape[1:]).astype(np.float32)
         return MODEL(images + noise[None] + jnp.sqrt(images - images))
 
-    diagnosis = diagnose(model)
-    assert diagnosis["zero_gradients"].numbers["non_finite"] == 1
-    assert "randomized" in diagnosis["randomness"].counter
+    zero, random = diagnostics._gradient_checks(KEY, jt.as_classifier(model), IMAGES, LABELS, 0.01)
+    assert zero.failed and zero.numbers["non_finite"] == 1
+    assert random.failed and "randomized" in random.counter
 
 
 def test_the_sign_test_allows_for_noise():

@@ -141,7 +141,7 @@ def run(config: Config) -> Result:
             "accuracy": f"On all {config.data.measured_on}, without an attack.",
             "fgsm_accuracy": "Under FGSM.",
             "pgd_accuracy": f"Under {config.attack.steps} steps of PGD.",
-            "robust_accuracy": "Under `evaluate`: the figure to quote.",
+            "robust_accuracy": "Under `evaluate` and both of those: the figure to quote.",
             "train_seconds": "The time that training took, with its compilation.",
         },
         figures=[_accuracies(rows), *_loss_figures(config, dataset, shown)],

@@ -205,8 +205,8 @@ def _against_temperature(rows: Sequence[Row], norms: Sequence[str]) -> Figure:
     return Figure(
         "against_temperature",
         "As the temperature rises the logits grow, the softmax's gradient vanishes and JSMA fails, "
-        "but adversarial examples are about as near as before. A sensitivity of exactly zero "
-        "leaves a gap.",
+        "but adversarial examples are hardly farther away. A sensitivity of exactly zero "
+        "falls off the axis.",
         [
             panel("Attacks", "success rate", attacks, percent=True),
             panel("Logits", "mean magnitude", {"logit_mean": "student"}, log_y=True),
