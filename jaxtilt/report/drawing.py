@@ -91,7 +91,8 @@ def _format(axis: Axis, log: bool, percent: bool = False) -> None:
     if log:
         low, high = sorted(axis.get_view_interval())
         steps = (1.0,) if high > 300 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
-        axis.set_major_locator(ticker.LogLocator(subs=list(steps)))
+        most = 6 if high > 1e5 * low else None
+        axis.set_major_locator(ticker.LogLocator(subs=list(steps), numticks=most))
         axis.set_major_formatter(lambda value, _: f"{value:g}")
         axis.set_minor_formatter(ticker.NullFormatter())
     if percent:
