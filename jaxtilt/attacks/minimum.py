@@ -96,9 +96,8 @@ class _MinimumNorm:
             jnp.where(rivals, probe.logits, -jnp.inf)
         )
         overtime = jnp.maximum(state.age + 3 - span, 0)
-        sight = Sight(
-            x, gap, surplus - behind, gradient, state.best, state.age, heat, overtime, rough, noise
-        )
+        margin, timing = surplus - behind, (state.round, state.age, heat, overtime)
+        sight = Sight(x, gap, margin, gradient, state.best, *timing, rough, noise)
         move = sparse_move(last, sight) if self.norm == "l0" else dense_move(self.norm, last, sight)
 
         found, age = state.best < jnp.inf, state.age + 1

@@ -32,6 +32,7 @@ class Sight(NamedTuple):
         margin: the margin at the last point, negative short of the goal.
         gradient: its gradient, never all zero.
         best: the smallest distance so far; infinite before the first success.
+        round: the rounds before this one.
         age: the steps taken in this round.
         heat: falls from at most 1 to 0 over the round.
         overtime: the steps since the heat ran out.
@@ -44,6 +45,7 @@ class Sight(NamedTuple):
     margin: jax.Array
     gradient: jax.Array
     best: jax.Array
+    round: jax.Array
     age: jax.Array
     heat: jax.Array
     overtime: jax.Array
@@ -92,7 +94,8 @@ def sparse_move(last: Move, sight: Sight) -> Move:
     """
     x, margin, gap = sight.origin, sight.margin, sight.gap
     pull, rate = _flattened(sight.gradient, 0.5), 0.075 + 0.15 * sight.heat
-    kept = 1 - rate * jnp.where(last.image != x, 0.8, 1)
+    # Deep models reward loyalty to the values already chosen and shallow ones do not: try both.
+    kept = 1 - rate * jnp.where((last.image != x) & (sight.round % 3 == 0), 0.8, 1)
     guide = kept * last.guide + rate * pull / jnp.abs(pull).mean()
     extreme = (guide > 0).astype(jnp.float32)
     scores = guide**2 * jnp.abs(extreme - x)
