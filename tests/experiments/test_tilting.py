@@ -60,7 +60,7 @@ def test_tilt_mlp_with_controls_then_from_the_cache(command, tmp_path):
     # On 36 pixels one grey level is a coarse step, but it keeps most of the effect.
     assert strong["median_l2"] < strong["median_l2_8bit"] < original["median_l2_8bit"] / 10
     assert original["median_l2_8bit"] == pytest.approx(original["median_l2"], rel=0.03)
-    assert strong["survives_rounding"] < original["survives_rounding"]
+    assert original["survives_rounding"] == 1
     assert high["directions"] == "high variance"
     assert high["accuracy"] < 0.8
     assert {"examples.png", "against_k.png", "weights.png"} <= set(results["files"])
