@@ -162,7 +162,7 @@ def _step(setting: Setting, example: Example, search: Search) -> Search:
     state, probe, done = method.step(key, problem, search.state)
 
     if example.goal.maximize:
-        score, won = example.goal.objective(probe.logits), False
+        score, won = example.goal.objective(probe.logits), jnp.bool_(False)
     else:
         seen = probe.logits[None] if problem.judged is None else problem.judged
         met = judging.share_met(problem.goal, seen) == 1

@@ -102,10 +102,11 @@ def run(config: Config) -> Result:
     """Evaluate a model that is trained here, a checkpoint, or the user's own classifier."""
     dataset, settings = config.data.load(), config.attack
     subject, sample = config.subject(dataset), dataset.limit(test=settings.images).test
+    radii: list[float | None] = [*sorted(set(settings.radii))]
     measured = [
         _measure(subject.classifier, sample, norm, epsilon, config)
         for norm in dict.fromkeys(settings.norm)
-        for epsilon in sorted(set(settings.radii)) or [None]
+        for epsilon in radii or [None]
     ]
     last = [one.rows[-1] for one in measured]
     if settings.radii:

@@ -158,7 +158,7 @@ def compare(model: Measured, original: Measured, dataset: Dataset, seed: int) ->
     }
     saved, before = model.eight_bit_distances, original.eight_bit_distances
     if saved is not None and before is not None:
-        row["survives_rounding"] = np.mean(model.survives_rounding)
+        row["survives_rounding"] = np.asarray(model.survives_rounding).mean()
         row["median_l2_8bit"] = norms.median(saved)
         row["ratio_8bit"] = ratio(before, saved, 0)
     if model is original:
