@@ -5,6 +5,7 @@ it near its best distances.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import peers  # noqa: F401
@@ -58,9 +59,7 @@ def classic_pairs(model: str) -> dict[str, Pair]:
         "PGD-40": Pair(
             attacks.pgd(linf), from_torchattacks("PGD", eps=linf, alpha=linf / 4, steps=40)
         ),
-        "PGD-40, L2": Pair(
-            attacks.pgd(l2, "l2"), from_torchattacks("PGDL2", eps=l2, alpha=l2 / 4, steps=40)
-        ),
+        "PGD-40, L2": Pair(attacks.pgd(l2, "l2"), {"torchattacks": partial(_pgd_l2, l2)}),
         "APGD-100": Pair(
             attacks.apgd(linf),
             from_adv_lib("apgd", eps=linf, norm=float("inf"), loss_function="ce"),
@@ -131,6 +130,12 @@ def from_foolbox(attack: Any, epsilon: float | None) -> dict[str, Peer]:
         return attack.run(wrapped, x, y, **({} if epsilon is None else {"epsilon": epsilon}))
 
     return {"Foolbox": run}
+
+
+def _pgd_l2(epsilon: float, model: Any, x: Any, y: Any) -> Any:
+    # It takes a view of the gradient, which a model that runs channels last does not allow.
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Unflatten(1, x.shape[1:]), model)
+    return torchattacks.PGDL2(model.eval(), epsilon, epsilon / 4, steps=40)(x.contiguous(), y)
 
 
 def _jsma(model: Any, x: Any, y: Any) -> Any:
