@@ -1,4 +1,4 @@
-"""Imperceptible backdoor signals, and the classifier that reacts to one (section 5 of the paper)."""
+"""Imperceptible backdoor signals, and the classifier that reacts to one (section 5)."""
 
 from typing import Any, NamedTuple
 

@@ -89,7 +89,7 @@ def max_loss(labels: Array) -> Goal:
     if np.ndim(labels) == 2 and np.shape(labels)[1] > 1:
         soft = jnp.asarray(labels, jnp.float32)
         return _goal(soft.argmax(-1), None, 0).replace(distribution=soft, maximize=True)
-    return untargeted(labels).replace(maximize=True)
+    return _goal(as_labels(labels), None, 0).replace(maximize=True)
 
 
 def other_classes(key: jax.Array, predictions: Array, classes: int) -> jax.Array:
@@ -115,7 +115,7 @@ def _goal(classes: Any, confidence: float | None, margin: float) -> Any:
     ones = np.ones(classes.shape, np.float32)
     if confidence is not None:
         confidence = number("confidence", confidence, 0, 1, strict=True) * ones
-    return Goal(classes, number("margin", margin, 0) * ones, confidence)  # type: ignore[arg-type]
+    return Goal(classes, number("margin", margin, 0) * ones, confidence)
 
 
 def _one_hot(classes: jax.Array, logits: jax.Array) -> jax.Array:

@@ -58,7 +58,7 @@ def project(image: jax.Array, origin: jax.Array, norm: str, epsilon: jax.Array) 
     return jnp.clip(image, 0, 1)
 
 
-def median(distances: Array, axis: int | None = None) -> np.ndarray:
+def median(distances: Array, axis: int | None = None) -> np.ndarray | np.float64:
     """The median distance, with each failure counted as the infinite distance that it is.
 
     >>> float(median(np.array([1.0, 3.0, np.inf])))

@@ -138,6 +138,6 @@ def _checksum(arrays: Mapping[str, np.ndarray], notes: str) -> str:
     value = zlib.crc32(notes.encode())
     for name in sorted(arrays):
         value = zlib.crc32(
-            arrays[name].reshape(-1).view(np.uint8), zlib.crc32(name.encode(), value)
+            arrays[name].reshape(-1).view(np.uint8).data, zlib.crc32(name.encode(), value)
         )
     return f"{value:08x}"

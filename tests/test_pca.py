@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -79,3 +82,14 @@ def test_working_memory_does_not_grow_with_the_number_of_images():
 def test_bad_data_is_named(data, cause):
     with pytest.raises(ValueError, match=cause):
         jt.fit_pca(data)
+
+
+@pytest.mark.skipif(
+    not Path(os.environ.get("JAXTILT_DATA", "nowhere"), "cifar10").exists(),
+    reason="JAXTILT_DATA has no cifar10",
+)
+def test_cifar10s_last_components_hold_no_more_variance_than_float64s():
+    images = jt.data.load("cifar10").train.images
+    covariance = np.cov(images.reshape(len(images), -1) / 255, rowvar=False)
+    last = np.float64(jt.fit_pca(images).components[:, -32:])
+    assert np.trace(last.T @ covariance @ last) < 1.01 * np.linalg.eigvalsh(covariance)[:32].sum()

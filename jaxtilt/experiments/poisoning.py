@@ -69,7 +69,8 @@ def run(config: Config) -> Result:
     training = config.model, config.recipe, dataset, config.seed
     target, sample = config.poison.label(dataset), dataset.limit(test=config.curve_images).test
 
-    rows, points, models = [], [], {}
+    rows, points = [], []
+    models: dict[str, Trained] = {}
     plans = list(itertools.product(config.poison.mode, config.poison.rate))
     for mode, rate in [("clean", 0.0)] * config.clean + plans:
         for number, backdoor in enumerate(backdoors):

@@ -119,10 +119,10 @@ def epochs(
     per_epoch, first = recipe.steps_per_epoch(len(images)), int(state.step)
     if first % per_epoch or first >= per_epoch * recipe.epochs:
         raise ValueError(f"step {first} is not the start of one of this recipe's epochs")
-    transform = None if transform is None else as_classifier(transform)
+    change = None if transform is None else as_classifier(transform)
     # The round trip copies the caller's state, whose memory would otherwise be reused.
     state = replicate(jax.tree.map(np.array, state), plan.mesh)
-    shared = replicate((key, images, labels, transform), plan.mesh)
+    shared = replicate((key, images, labels, change), plan.mesh)
     # On CPU, XLA runs a loop's convolution gradients slowly, so there the host drives each step.
     per_call = 1 if on_cpu() else per_epoch
 
