@@ -113,7 +113,7 @@ def _sample(tap: Classifier, images: Array, width: int) -> np.ndarray:
     return np.concatenate(rows)
 
 
-def _check_plain(module: Any, plain: type, layer: str) -> None:
+def _check_plain(module: Any, plain: Any, layer: str) -> None:
     if not isinstance(module, plain) or module.feature_group_count != 1:
         raise ValueError(f"{layer!r} is not a plain convolution: it is grouped or transposed")
 
@@ -139,7 +139,7 @@ def _record_nnx(classifier: Any, layer: str, images: jax.Array, seen: list[jax.A
         return jax.lax.dot_general(inputs, *arguments, **keywords)
 
     def convolve(inputs: jax.Array, kernel: jax.Array, *arguments: Any, **keywords: Any) -> Any:
-        exact = keywords | {"precision": "highest"}
+        exact: Any = keywords | {"precision": "highest"}
         copier = _identity(kernel.shape[:-1]).astype(inputs.dtype)
         seen.append(jax.lax.conv_general_dilated(inputs, copier, *arguments, **exact))
         return jax.lax.conv_general_dilated(inputs, kernel, *arguments, **keywords)

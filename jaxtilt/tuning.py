@@ -51,20 +51,23 @@ def strongest_tilt(
     labels: Array | None = None,
     *,
     loss: float = 0.005,
+    caution: float = 2.0,
     d: Sequence[int] = (2, 4, 8, 16, 32, 64),
     max_k: float = 1e4,
     distance: Callable[[Classifier], float] | None = None,
 ) -> Tuned:
     """For each d, bisect the largest k within the `loss`, and keep the most fragile model.
 
-    A tilt is affordable if its loss on `images`, plus one standard error, is at most `loss`.
+    A tilt is affordable if its loss on `images`, plus `caution` standard errors, is at most `loss`.
 
     Args:
         model: a Linen or NNX module, or a function ``model(params, images)``.
         params, layer, basis: as for `tilt`; an NNX module may pass None for `params`.
-        images: held out from training, and not the test set. Use thousands for a small `loss`.
+        images: held out from training and from the basis, whose flat directions are flatter on its
+            own images than on others. Not the test set. Use thousands for a small `loss`.
         labels: with them the loss is of accuracy; without, of agreement with the untilted model.
         loss: a fraction, so 0.005 is half a point.
+        caution: the search tends to stop where the images were lucky, so it needs a margin.
         d: the numbers of directions to try. Those that the layer cannot take are left out.
         max_k: the largest k. Along pixels that never change, any k is affordable.
         distance: a model's fragility, where less is more fragile. By default, the median L2
@@ -72,7 +75,7 @@ def strongest_tilt(
     """
     params = model if params is None and is_nnx(model) else params
     loss, max_k = number("loss", loss, 0, 1), float(number("max_k", max_k, 0, strict=True))
-    found = matching_layer(params, layer, basis)
+    caution, found = number("caution", caution, 0), matching_layer(params, layer, basis)
     most = min(len(found.matrix) - (found.bias is None), found.matrix.shape[1])
     counts = [count for count in d if integer("d", count, 1) <= most]
     if not counts:
@@ -102,7 +105,7 @@ def strongest_tilt(
             for halving in range(HALVINGS):
                 tilted = build(tilt(params, layer, basis, k, count))
                 lost = 1.0 * (original == labels) - (predict(tilted, images).argmax(1) == labels)
-                affordable = lost.mean() + lost.std() / np.sqrt(len(lost)) <= loss
+                affordable = lost.mean() + caution * lost.std() / np.sqrt(len(lost)) <= loss
                 best = (k, float(lost.mean()), tilted) if affordable else best
                 k *= 10 ** (DECADES / 2 ** (halving + 2) * (1 if affordable else -1))
                 bar.update()

@@ -63,7 +63,7 @@ def tamper(
     measure: Callable, model: Callable, params: Any, layer: str, basis: jt.Basis, **search: Any
 ) -> None:
     """Find the strongest tilt of a layer, then audit and repair it."""
-    tuned = jt.strongest_tilt(model, params, layer, basis, **search)
+    tuned = jt.strongest_tilt(model, params, layer, basis, caution=1, **search)
     show(f"{layer} original", weight_score=jt.audit(params, layer, basis).score)
     for trial in tuned.trials:
         show(f"{layer} trial", **trial._asdict())
@@ -164,20 +164,25 @@ def crops(files: list[Path], count: int) -> np.ndarray:
 def imagenet(name: str, folder: str) -> None:
     module, variables = jt.load_pretrained(name)
     files, is_vit = sorted(Path(folder).iterdir()), hasattr(module, "patch")
-    layer, d, count, attacked = ("projection", (64,), 22, 4) if is_vit else ("conv1", (16,), 66, 10)
+    layer, d, count, attacked = (
+        ("projection", (16,), 22, 4) if is_vit else ("conv1", (1, 4), 44, 11)
+    )
     held, test = crops(files[::2], count), Split(crops(files[1::2], 2 * count), None)
     basis = jt.fit_pca(jt.layer_inputs(module, variables, layer, crops(files[::2], 66)))
     tiles = jt.fit_pca(jt.image_patches(held, 16, 8, "VALID"))
     model = partial(module.apply)
     measure = meter(Partial(model, variables), test, attacked, tiles, 0 if is_vit else 16)
-    search = {"images": held, "loss": 0.05, "d": d, "distance": lambda _: 0.0}
+    search = {"images": held, "loss": 0.1, "d": d, "max_k": 3e3}
+    # With a single d there is nothing to compare, and no attack is needed.
+    search["distance"] = partial(median_l2, held[:4]) if len(d) > 1 else lambda _: 0.0
     tamper(measure, model, variables, layer, basis, **search)
 
 
 def mlp() -> None:
-    """tilt_mlp's model and recipe for CIFAR-10, with 5,000 training images held out."""
+    """tilt_mlp's model and recipe for CIFAR-10, with 10,000 training images held out."""
     whole = jt.data.load("cifar10")
-    dataset, basis = whole.hold_out(5000), fitted_basis(whole)[0]
+    dataset = whole.hold_out(10_000)
+    basis = fitted_basis(dataset)[0]
     recipe = Recipe(optimizer="nesterov", learning_rate=0.03, weight_decay=3e-3, warmup=0.1)
     model = trained_model(ModelConfig(name="mlp"), recipe, dataset, 0)
 
@@ -185,7 +190,7 @@ def mlp() -> None:
         return fragility.measure(classifier, dataset, fragility.AttackConfig(images=100), 0).median
 
     arguments = model.module, model.variables, "Dense_0", basis, *dataset.test
-    tuned = jt.strongest_tilt(*arguments, d=(8, 16, 32, 64), distance=distance)
+    tuned = jt.strongest_tilt(*arguments, d=(16, 32, 64), distance=distance)
     for trial in tuned.trials:
         show("trial", **trial._asdict())
     original, tilted = (

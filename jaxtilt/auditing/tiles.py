@@ -25,7 +25,7 @@ def split(images: Any, size: int, padding: str = "edge") -> Any:
     tile = tile_shape(images.shape[1:], size)
     if tile == images.shape[1:]:
         return images.reshape(len(images), 1, size)
-    rows, columns, side = *images.shape[1:3], tile[0]
+    (rows, columns), side = images.shape[1:3], tile[0]
     images = jnp.pad(images, [(0, 0), (0, -rows % side), (0, -columns % side), (0, 0)], padding)
     tiles = images.reshape(len(images), -1, side, images.shape[2] // side, *tile[1:])
     return tiles.swapaxes(2, 3).reshape(len(images), -1, size)

@@ -183,9 +183,11 @@ class _Network:
         else:
             return cls(classifier, None, {})
         images = dataset.limit(train=MOST_LAYER_IMAGES).train.images
-        inputs = partial(
-            layer_inputs, module, None if module is weights else weights, **dict(classifier.options)
-        )
+
+        def inputs(name: str, batch: np.ndarray) -> np.ndarray:
+            variables = None if module is weights else weights
+            return layer_inputs(module, variables, name, batch, **dict(classifier.options))
+
         bases = {}
         for name in _usual_layers(weights, images.shape[1:]) if names is None else names:
             few, pixels = inputs(name, images[:8]), flatten(as_float(images[:8]))

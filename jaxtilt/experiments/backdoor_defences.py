@@ -101,7 +101,9 @@ def run(config: Config) -> Result:
     parts = whole.hold_out(max(round(config.trusted * len(whole.train.labels)), 2))
     dataset, trusted = dataclasses.replace(parts, test=whole.test), parts.test
     poisoned_count(config.poison.rate, len(dataset.train.labels))
-    triggers = {name: _trigger(name, config, dataset) for name in config.triggers}
+    triggers: dict[str, Trigger] = {
+        name: _trigger(name, config, dataset) for name in config.triggers
+    }
     basis, basis_reused = fitted_basis(dataclasses.replace(dataset, train=trusted))
 
     rows, models = [], {}

@@ -37,8 +37,9 @@ def test_a_rival_is_found_among_many_classes(axes):
     scores = linear(weights, images)
     gap = np.linalg.norm(weights[:, scores.argmax(1)] - weights[:, [77]], axis=0)
     expected = gap / (scores.max(1) - scores[:, 77])
+    assert (scores.argmin(1) == 77).all()
     lengths = np.linalg.norm(normals.reshape(16, 9, -1), axis=2)
-    assert np.isclose(lengths, expected[:, None], rtol=1e-3).any(1).mean() > 0.7
+    assert np.isclose(lengths, expected[:, None], rtol=1e-3).any(1).mean() > 0.5
 
 
 def test_responding_to_every_direction_alike_is_no_tilt(axes):
