@@ -1,4 +1,4 @@
-"""Tilt, audit and repair networks that others trained, for docs/real-networks.md.
+"""Tilt, audit and repair networks that others trained, for docs/real_networks.md.
 
     python scripts/real_networks.py resnet20 MODELS/cifar10_resnet20.npz
     python scripts/real_networks.py lenet MODELS/mnist_lenet5_robust.npz
@@ -163,19 +163,13 @@ def crops(files: list[Path], count: int) -> np.ndarray:
 
 def imagenet(name: str, folder: str) -> None:
     module, variables = jt.load_pretrained(name)
-    files, is_vit = sorted(Path(folder).iterdir()), hasattr(module, "patch")
-    layer, d, count, attacked = (
-        ("projection", (16,), 22, 4) if is_vit else ("conv1", (1, 4), 44, 11)
-    )
-    held, test = crops(files[::2], count), Split(crops(files[1::2], 2 * count), None)
-    basis = jt.fit_pca(jt.layer_inputs(module, variables, layer, crops(files[::2], 66)))
+    files, model = sorted(Path(folder).iterdir()), partial(module.apply)
+    held, test = crops(files[::2], 44), Split(crops(files[1::2], 88), None)
+    basis = jt.fit_pca(jt.layer_inputs(module, variables, "conv1", crops(files[::2], 66)))
     tiles = jt.fit_pca(jt.image_patches(held, 16, 8, "VALID"))
-    model = partial(module.apply)
-    measure = meter(Partial(model, variables), test, attacked, tiles, 0 if is_vit else 16)
-    search = {"images": held, "loss": 0.1, "d": d, "max_k": 3e3}
-    # With a single d there is nothing to compare, and no attack is needed.
-    search["distance"] = partial(median_l2, held[:4]) if len(d) > 1 else lambda _: 0.0
-    tamper(measure, model, variables, layer, basis, **search)
+    measure = meter(Partial(model, variables), test, 11, tiles, 16)
+    search = {"images": held, "max_k": 3e3, "distance": partial(median_l2, held[:4])}
+    tamper(measure, model, variables, "conv1", basis, loss=0.1, d=(1, 4), **search)
 
 
 def mlp() -> None:
