@@ -1,5 +1,7 @@
 """Distances between images, in pixel units, and their summaries."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,7 +60,7 @@ def project(image: jax.Array, origin: jax.Array, norm: str, epsilon: jax.Array) 
     return jnp.clip(image, 0, 1)
 
 
-def median(distances: Array, axis: int | None = None) -> np.ndarray | np.float64:
+def median(distances: Array, axis: int | None = None) -> Any:
     """The median distance, with each failure counted as the infinite distance that it is.
 
     >>> float(median(np.array([1.0, 3.0, np.inf])))
