@@ -75,11 +75,11 @@ def reparameterize(encode: Function, decode: Function, iterations: int = 10) -> 
 
 
 def _bpda(function: Function, approximation: Function | None, *arguments: Any) -> jax.Array:
-    *key, x = arguments
+    key, x = arguments[:-1], arguments[-1]
     x = as_float(x) if x.dtype == jnp.uint8 else x
     real = jax.lax.stop_gradient(function)(*key, jax.lax.stop_gradient(x))
     if approximation is not None:
-        x = approximation(*key, x) if isinstance(approximation, Randomized) else approximation(x)
+        x = approximation(key[0], x) if isinstance(approximation, Randomized) else approximation(x)
     if x.shape != real.shape:
         name = "the identity" if approximation is None else "its approximation"
         raise ValueError(

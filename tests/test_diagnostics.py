@@ -51,7 +51,12 @@ def accuracy_under_pgd(model):
 def test_each_example_looks_robust_is_flagged_and_falls_to_its_counter(name):
     build, check, counter = EXAMPLES[name]
     example = build()
-    diagnosis = diagnose(example.defended)
+    # The attacks of a whole diagnosis are compiled anew for each model, so run them only if needed.
+    if check == "black_box":
+        checks = diagnose(example.defended).checks
+    else:
+        checks = diagnostics._gradient_checks(KEY, example.defended, IMAGES, LABELS, 0.01)
+    diagnosis = diagnostics.Diagnosis(checks, len(IMAGES))
     assert diagnosis.masked and diagnosis[check].failed
     assert counter in diagnosis[check].counter and counter in str(diagnosis)
     assert accuracy_under_pgd(example.defended) >= 0.5
@@ -81,16 +86,11 @@ def test_an_honest_model_is_not_flagged_even_where_no_attack_succeeds(epsilon, v
     assert diagnosis["zero_gradients"].numbers["median_size"] == pytest.approx(30 / 64)
 
 
-def test_l2_and_a_surrogate():
-    example = defences.bit_depth(MODEL, 4)
-    diagnosis = diagnose(example.defended, 1.0, norm="l2", surrogate=MODEL)
+def test_transferred_examples_count_as_black_box():
+    diagnosis = diagnose(defences.saturation(MODEL).defended, 0.101, surrogate=MODEL)
     assert diagnosis["black_box"].numbers == {"pgd": 0, "black_box": 1, "only_black_box": 1}
     assert diagnosis["black_box"].p_value == pytest.approx(0.5**32)
-
-
-def test_evaluate_is_not_fooled_by_saturated_logits():
-    outcome = jt.evaluate(KEY, scaled(MODEL, np.float32(2**20)), IMAGES, LABELS, "linf", 0.101)
-    assert outcome.success.all() and outcome.gradients.max() < 10
+    assert diagnosis["unbounded"].failed
 
 
 def test_non_finite_gradients_and_draws_without_a_key_are_found():

@@ -99,7 +99,7 @@ def _shattered(classifier: Classifier, transform: Classifier) -> Obfuscation:
 
 
 def _resized(
-    classifier: Classifier, smallest: jax.Array, key: jax.Array, images: jax.Array
+    classifier: Classifier, smallest: float, key: jax.Array, images: jax.Array
 ) -> jax.Array:
     return classifier(transforms.resize_and_pad(key, images, smallest))
 

@@ -209,7 +209,9 @@ def _accuracies(rows: Sequence[Row]) -> Figure:
     return Figure("accuracy", caption, [bars])
 
 
-def _loss_figures(config: Config, dataset: Dataset, models: Mapping[str, Trained]) -> list[Figure]:
+def _loss_figures(
+    config: Config, dataset: Dataset, models: Mapping[Method, Trained]
+) -> list[Figure]:
     landscape = config.landscape
     images, labels = dataset.limit(test=landscape.images).test
     names = [f"image {i + 1}, class {dataset.classes[label]}" for i, label in enumerate(labels)]

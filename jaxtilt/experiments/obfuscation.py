@@ -169,7 +169,7 @@ def _subject(config: Config, dataset: Dataset) -> Subject:
     return Subject(trained.classifier, name, trained, ["model"] * trained.reused)
 
 
-def _resize(smallest: jax.Array, context: Context, batch: Batch) -> Batch:
+def _resize(smallest: float, context: Context, batch: Batch) -> Batch:
     return batch._replace(images=resize_and_pad(context.key, batch.images, smallest))
 
 
@@ -207,7 +207,7 @@ def _frozen(classifier: Randomized, seed: jax.Array, images: jax.Array) -> jax.A
     return classifier(jax.random.key(seed), images)
 
 
-def _figures(rows: Sequence[Row], diagnoses: Mapping[str, Diagnosis]) -> list[Figure]:
+def _figures(rows: Sequence[Row], diagnoses: Mapping[Name, Diagnosis]) -> list[Figure]:
     columns = {"no attack": "accuracy", "plain PGD": "pgd", "PGD with the counter": "countered"}
     accuracies = {label: [row[column] for row in rows] for label, column in columns.items()}
     sources = {
