@@ -54,7 +54,9 @@ def load(
         raise ValueError(f"{name} data needs a path: {_BY_PATH[name]}.")
     if name == "tfds":
         if find_spec("tensorflow_datasets") is None:
-            raise ValueError('Reading TFDS sets needs the extra: pip install "jaxtilt[tfds]".')
+            raise ValueError(
+                'Reading TFDS sets needs an extra. In the checkout: pip install ".[tfds]"'
+            )
         from jaxtilt.data.tfds import load_tfds
 
         return load_tfds(str(path), root)

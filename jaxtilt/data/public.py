@@ -1,5 +1,6 @@
 """The public data sets: find the publishers' files, fetch the missing ones, and parse them."""
 
+import operator
 from collections.abc import Sequence
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -65,6 +66,13 @@ def _cifar(name: str, folder: Path) -> tuple[Split, Split]:
     for batch in batches:
         with reading(place / batch):
             parts.append(formats.parse_cifar(contents[batch], len(SOURCES[name].classes)))
+    # The files have no header, so one that is cut between two records shows only beside the rest.
+    sizes = [50_000 // (len(batches) - 1)] * (len(batches) - 1) + [10_000]
+    found = [len(part.labels) for part in parts]
+    if any(map(operator.eq, found, sizes)):
+        for batch, count, size in zip(batches, found, sizes, strict=True):
+            if count < size:
+                raise ValueError(f"Cannot read {place / batch}: it has {count} of {size} images.")
     return formats.join(parts[:-1]), formats.join(parts[-1:])
 
 

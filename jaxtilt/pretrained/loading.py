@@ -40,7 +40,9 @@ def load_pretrained(name: str | Path, revision: str | None = None) -> Pretrained
         if Path(name).expanduser().is_dir():
             return Path(name).expanduser() / file_name
         if find_spec("huggingface_hub") is None:
-            raise ValueError(f'{name} is no folder, and the Hub needs: pip install "jaxtilt[hub]"')
+            raise ValueError(
+                f'{name} is no folder, and the Hub needs the extra: pip install ".[hub]"'
+            )
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download(str(name), file_name, revision=revision))

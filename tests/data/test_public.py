@@ -172,3 +172,11 @@ def test_the_sample_loads_no_heavy_library():
         f"import sys, jaxtilt.data as d; d.load('mnist_sample'); print({heavy} & {{*sys.modules}})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_cifar_batch_cut_between_two_records_is_named(tmp_path):
+    (tmp_path / "cifar100").mkdir()
+    (tmp_path / "cifar100" / "test.bin").write_bytes(bytes(3074 * 10_000))
+    (tmp_path / "cifar100" / "train.bin").write_bytes(bytes(3074 * 7))
+    with pytest.raises(ValueError, match=r"train\.bin: it has 7 of 50000 images"):
+        load("cifar100", dir=tmp_path)
