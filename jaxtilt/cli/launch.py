@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 
 import hydra
 
@@ -18,4 +19,6 @@ def launch(arguments: list[str]) -> None:
         # Hydra reads sys.argv, and with this variable it raises errors instead of printing them.
         sys.argv[1:] = hydra_arguments([word for word in arguments if word != "--check"])
         os.environ["HYDRA_FULL_ERROR"] = "1"
+        # Hydra 1.4's notices about 1.5, which is not supported, are nothing a user can act on.
+        warnings.filterwarnings("ignore", r"(?s).*\bin Hydra 1\.5")
         hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()

@@ -6,6 +6,7 @@ report replace what `out` held.
 
 import itertools
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,8 @@ class Sweep(Callback):
                     raise ValueError("All jobs of a sweep share one `out`; each gets a subfolder.")
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        if sys.exception() is not None:  # Hydra 1.4 also calls this while a job's error unwinds.
+            return
         with short_errors():
             out, staging = Path(config.out), Path(config.hydra.sweep.dir)
             jobs = sorted(staging.glob(f"*/{records.RESULTS}"), key=_order)
