@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from jaxtilt.checks import number, static_integer, traced
-from jaxtilt.classifier import Classifier, as_classifier, logits, predict
+from jaxtilt.classifier import Classifier, as_classifier, class_count, logits, predict
 from jaxtilt.images import Array, as_float, checked, flatten, to_uint8
 from jaxtilt.norms import length, normalize
 from jaxtilt.pca import Basis, matmul
@@ -91,8 +91,7 @@ def threshold_classifier(
     By default the target is an added last class.
     """
     if target is not None:
-        one = jax.ShapeDtypeStruct((1, *backdoor.direction.shape), jnp.float32)
-        classes = jax.eval_shape(logits, as_classifier(classifier), one).shape[1]
+        classes = class_count(classifier, backdoor.direction.shape)
         target = static_integer("target", target, 0, classes - 1)
     return Partial(_thresholded, as_classifier(classifier), backdoor, target)
 

@@ -133,6 +133,14 @@ def as_logits(output: Any, count: int) -> jax.Array:
     return jnp.pad(output, [(0, 0), (1, 0)]) if output.shape[1] == 1 else output
 
 
+def class_count(
+    classifier: Classifier, image_shape: tuple[int, ...], key: jax.Array | None = None
+) -> int:
+    """How many columns `logits` gives. The model is only traced, and jit keeps that trace."""
+    one = jax.ShapeDtypeStruct((1, *image_shape), jnp.float32)
+    return _logits.eval_shape(as_classifier(classifier), one, key).shape[1]
+
+
 def predict(classifier: Classifier, images: Array, key: jax.Array | None = None) -> Any:
     """Logits for any number of images, in bounded memory. A randomised model needs `key`."""
     classifier, images = as_classifier(classifier), checked(images)
@@ -256,6 +264,9 @@ def _scaled(classifier: Classifier, factor: jax.Array, *arguments: jax.Array) ->
 
 def _preprocessed(classifier: Classifier, transform: Classifier, *arguments: Any) -> jax.Array:
     return classifier(*arguments[:-1], transform(as_float(arguments[-1])))
+
+
+_logits = jax.jit(logits)
 
 
 @jax.jit

@@ -186,8 +186,7 @@ def _prepare(
 
 
 def _classes(setting: Setting, images: Any) -> int:
-    one = jax.ShapeDtypeStruct((1, *images.shape[1:]), jnp.float32)
-    return _logits.eval_shape(setting.classifier, one, setting.key).shape[1]
+    return classifiers.class_count(setting.classifier, images.shape[1:], setting.key)
 
 
 def _mask(where: Any, images: Any) -> Any:
@@ -233,9 +232,6 @@ def _per_device(mesh: Mesh, function: Callable[..., Any], setting: Setting, *tab
 
 def _everywhere(mesh: Mesh, tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
-
-
-_logits = jax.jit(classifiers.logits)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

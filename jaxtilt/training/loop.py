@@ -11,7 +11,7 @@ import numpy as np
 from flax import linen as nn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxtilt.classifier import as_classifier, logits
+from jaxtilt.classifier import as_classifier, class_count
 from jaxtilt.devices import AXIS, data_mesh, on_cpu, replicate
 from jaxtilt.goals import as_labels
 from jaxtilt.images import Array, as_float, checked
@@ -110,8 +110,7 @@ def epochs(
     if not len(images) or len(labels) != len(images):
         raise ValueError(f"there are {len(images)} images and {len(labels)} labels to train on")
     state = start(key, model, images, recipe) if state is None else state
-    one = jax.ShapeDtypeStruct((1, *images.shape[1:]), jnp.float32)
-    classes = jax.eval_shape(logits, as_classifier(model, state.variables), one).shape[1]
+    classes = class_count(as_classifier(model, state.variables), images.shape[1:])
     if labels.max() >= classes:
         raise ValueError(f"the labels go up to {labels.max()}, but the model has {classes} classes")
 
