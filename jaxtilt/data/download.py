@@ -1,11 +1,10 @@
 """Checked, atomic downloads."""
 
+import shutil
 from pathlib import Path
 
 import pooch
 from filelock import FileLock
-from rich.console import Console
-from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
 _CONNECT_SECONDS = 5
 _SILENCE_SECONDS = 30
@@ -23,7 +22,7 @@ def download(files: dict[str, str], folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
             for url, sha256 in files.items():
-                _fetch(url, sha256, folder)
+                _fetch(url, sha256, folder / Path(url).name)
                 del missing[url]
     except (OSError, ValueError) as error:
         listing = "".join(f"\n  {url}" for url in missing)
@@ -33,40 +32,25 @@ def download(files: dict[str, str], folder: Path) -> None:
         ) from error
 
 
-def _fetch(url: str, sha256: str, folder: Path) -> None:
-    name = Path(url).name
-    if (folder / name).exists():  # Another process fetched it while this one waited.
+def _fetch(url: str, sha256: str, file: Path) -> None:
+    if file.exists():  # Another process fetched it while this one waited.
         return
-    columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        downloader = pooch.HTTPDownloader(
-            progressbar=_Bar(progress, name),
-            chunk_size=1 << 16,
-            timeout=(_CONNECT_SECONDS, _SILENCE_SECONDS),
+    # One name for all attempts, so that the next one removes what a killed process left.
+    staging = file.with_name(".downloading")
+    downloader = pooch.HTTPDownloader(
+        progressbar=True, chunk_size=1 << 16, timeout=(_CONNECT_SECONDS, _SILENCE_SECONDS)
+    )
+    try:
+        fetched = Path(
+            pooch.retrieve(url, f"sha256:{sha256}", file.name, staging, None, downloader)
         )
-        pooch.retrieve(url, f"sha256:{sha256}", name, folder, downloader=downloader)
-    (folder / name).chmod(0o644)  # pooch leaves it private, and groups share data folders.
+        fetched.chmod(0o644)  # pooch leaves it private, and groups share data folders.
+        fetched.rename(file)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _root_cause(error: BaseException) -> BaseException:
     while inner := error.__cause__ or error.__context__:
         error = inner
     return error
-
-
-class _Bar:
-    """A rich progress bar with the methods that pooch calls."""
-
-    def __init__(self, progress: Progress, name: str) -> None:
-        self.total = 0
-        self._progress = progress
-        self._task = progress.add_task(name, total=None)
-
-    def update(self, size: int) -> None:
-        self._progress.update(self._task, advance=size, total=self.total or None)
-
-    def reset(self) -> None:
-        self._progress.reset(self._task)
-
-    def close(self) -> None:
-        self._progress.stop_task(self._task)

@@ -9,10 +9,10 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
+from jaxtilt.data.arrays import as_batch, as_images
 from jaxtilt.data.dataset import Dataset, Split
 from jaxtilt.data.errors import reading
 from jaxtilt.data.labelling import as_labels, assemble
-from jaxtilt.data.pixels import as_batch, as_images
 from jaxtilt.data.split_names import TESTING, TRAINING, pick
 
 _IMAGES = "x|images?|imgs?|data|inputs?|features|arr_0"

@@ -7,8 +7,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import tqdm
 
-from jaxtilt.data import download, load
+from jaxtilt.data import load
 from jaxtilt.data.sources import SOURCES
 
 
@@ -90,7 +91,7 @@ def test_a_local_fault_leaves_nothing(fault, error, cause, serve, tmp_path, monk
         raise fault
 
     serve("cifar10")
-    monkeypatch.setattr(download._Bar, "update", fail)
+    monkeypatch.setattr(tqdm.tqdm, "update", fail)
     with pytest.raises(error, match=cause):
         load("cifar10", dir=tmp_path)
     assert visible(tmp_path / "cifar10") == []
@@ -104,13 +105,13 @@ def test_finished_files_survive_a_later_failure(serve, tmp_path):
     assert visible(tmp_path / "svhn") == ["train_32x32.mat"]
 
 
-def test_a_terminal_shows_a_progress_bar(serve, tmp_path, monkeypatch, capsys):
-    serve("cifar10")
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
-    load("cifar10", dir=tmp_path)
-    shown = capsys.readouterr()
-    assert "100%" in shown.err and not shown.out
+def test_what_a_killed_download_left_is_not_used_and_goes(serve, tmp_path, same):
+    site = serve("cifar10")
+    (staging := tmp_path / "cifar10" / ".downloading").mkdir(parents=True)
+    for name in ("tmp1234", "cifar-10-binary.tar.gz"):
+        (staging / name).write_bytes(b"half")
+    same(load("cifar10", dir=tmp_path).test, *site.splits[1])
+    assert visible(tmp_path / "cifar10") == ["cifar-10-binary.tar.gz"]
 
 
 def test_without_a_network_the_error_says_which_files_go_where(offline, tmp_path):
