@@ -1,5 +1,6 @@
 """The `jaxtilt` command. Nothing heavy is imported until there is a job to run."""
 
+import io
 import sys
 
 from jaxtilt.cli.catalogue import usage
@@ -7,9 +8,15 @@ from jaxtilt.cli.catalogue import usage
 
 def main() -> None:
     """Runs the experiment, or the sweep, that `sys.argv` describes."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every terminal or pipe can take an ε.
     if {"-h", "--help"} & set(sys.argv[1:]):
         print(usage())
         return
-    from jaxtilt.cli.launch import launch
+    try:
+        from jaxtilt.cli.launch import launch
 
-    launch(sys.argv[1:])
+        launch(sys.argv[1:])
+    except KeyboardInterrupt:
+        print("jaxtilt: interrupted.", file=sys.stderr)
+        sys.exit(130)

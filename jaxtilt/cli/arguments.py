@@ -12,42 +12,72 @@ from omegaconf import OmegaConf
 
 from jaxtilt.cli.catalogue import groups, options
 
-_ASSIGNMENT = re.compile(r"(\+{0,2})([\w.]+)=(.*)", re.DOTALL)
-_HYDRA_FLAGS_WITH_A_FILE = ("--config-name", "-cn")
+_ASSIGNMENT = re.compile(r"\+{0,2}([\w.]+)=(.*)", re.DOTALL)
+_PATH_KEY = re.compile(r"out|checkpoint|.+\.(path|dir)")
+_FLAGS_WITH_A_NAME = ("--config-name", "-cn", "--config-dir", "-cd", "--config-path", "-cp")
 
 
 def hydra_arguments(arguments: list[str]) -> list[str]:
-    """Rewrites a command line for Hydra: flags first, then files' settings, then overrides."""
+    """Rewrites a command line for Hydra: files' settings, then typed ones, then flags."""
     flags: list[str] = []
     from_files: list[str] = []
     typed: list[str] = []
     for previous, argument in zip(["", *arguments], arguments, strict=False):
-        if argument.startswith("~") or ("=" in argument and not argument.startswith("-")):
-            typed.append(argument)
-        elif argument.endswith((".yaml", ".yml")) and previous not in _HYDRA_FLAGS_WITH_A_FILE:
-            from_files += _read(Path(argument))
-        else:
+        if argument.startswith("-") or previous in _FLAGS_WITH_A_NAME:
             flags.append(argument)
-    return [*map(_override, from_files + typed), *flags]
+        elif _is_settings_file(argument):
+            from_files += _read(Path(argument).expanduser())
+        elif argument.startswith("~") or "=" in argument:
+            typed.append(argument)
+        elif previous.startswith("-") and previous not in ("-m", "--multirun"):
+            flags.append(argument)
+        else:
+            hint = f"experiment={argument}" if argument in options("experiment") else "KEY=VALUE"
+            raise ValueError(
+                f"{argument!r} is neither a setting nor a .yaml file: write {hint}, in quotes if "
+                "it has spaces."
+            )
+    sweep = bool({"-m", "--multirun"} & set(flags))
+    return [*(_override(argument, sweep) for argument in from_files + typed), *flags]
 
 
-def _override(argument: str) -> str:
+def _is_settings_file(argument: str) -> bool:
+    named = argument.lower().endswith((".yaml", ".yml"))
+    return named and ("=" not in argument or Path(argument).is_file())
+
+
+def _override(argument: str, sweep: bool) -> str:
     """Lets any setting be assigned, in the YAML or not. The schema refuses unknown ones."""
     match = _ASSIGNMENT.fullmatch(argument)
     if match is None:
         return argument
-    _, key, value = match.groups()
+    key, value = match.groups()
     if key in ("hydra.run.dir", "hydra.sweep.dir"):
         raise ValueError(f"Set the output folder with out=, not {key}=.")
     if key in groups() or key.startswith("hydra."):
         return argument
-    if not value.startswith(("[", "{", "'", '"')):
-        if key == "out":
-            value = _literal(str(Path(value).expanduser()))
-        elif not _parses(value):
-            # Hydra's grammar needs quotes round accents and brackets. Commas still mean a sweep.
-            value = ",".join(map(_literal, value.split(",")))
-    return f"++{key}={value}"
+    if _PATH_KEY.fullmatch(key):
+        return f"++{key}={_paths(value, sweep and key != 'out')}"
+    if value.startswith("[") and value.endswith("]") and not _parses(value):
+        return f"++{key}=[{_items(value[1:-1])}]"
+    return f"++{key}={_items(value) if sweep else _item(value)}"
+
+
+def _paths(value: str, sweep: bool) -> str:
+    """A path is text, whatever it looks like. A sweep splits it at commas unless it exists."""
+    if value == "null" or re.fullmatch(r"'.*'|\".*\"", value):
+        return value
+    paths = value.split(",") if sweep and not Path(value).expanduser().exists() else [value]
+    return ",".join(_literal(str(Path(p).expanduser()) if p[:2] == "~/" else p) for p in paths)
+
+
+def _items(values: str) -> str:
+    return values if _parses(values) else ",".join(map(_item, values.split(",")))
+
+
+def _item(value: str) -> str:
+    """Hydra's grammar needs quotes round accents and brackets."""
+    return value if _parses(value) else _literal(value.strip())
 
 
 def _parses(value: str) -> bool:
@@ -86,5 +116,7 @@ def _flatten(settings: dict[Any, Any], prefix: str) -> Iterator[str]:
             key = group
         if isinstance(value, dict):
             yield from _flatten(value, f"{key}.")
+        elif isinstance(value, str) and (key in groups() or _PATH_KEY.fullmatch(key)):
+            yield f"{key}={value}"
         else:
-            yield f"{key}={value if key in (*groups(), 'out') else _literal(value)}"
+            yield f"{key}={_literal(value)}"

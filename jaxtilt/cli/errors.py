@@ -14,6 +14,7 @@ _EXPECTED = (
     TypeError,
     OSError,
     ImportError,
+    MemoryError,
     FloatingPointError,
     HydraException,
     OmegaConfBaseException,
@@ -26,14 +27,12 @@ def short_errors() -> Iterator[None]:
     """Exits with the cause and a non-zero status. JAXTILT_TRACEBACK=1 keeps the traceback."""
     try:
         yield
-    except KeyboardInterrupt:
-        print("jaxtilt: interrupted.", file=sys.stderr)
-        sys.exit(130)
     except _EXPECTED as error:
         if os.environ.get("JAXTILT_TRACEBACK") == "1":
             raise
         message = str(error).split("Config search path:")[0].strip()
         if isinstance(error, HydraException) and error.__cause__ is not None:
             message += f"\n{error.__cause__}"
-        print(f"jaxtilt: error: {message}", file=sys.stderr)
+        notes = getattr(error, "__notes__", [])
+        print(f"jaxtilt: error: {message}", *notes, sep="\n", file=sys.stderr)
         sys.exit(1)

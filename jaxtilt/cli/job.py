@@ -7,6 +7,7 @@ import importlib.metadata
 import os
 import platform
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,11 +17,11 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from jaxtilt import store
 from jaxtilt.cli.errors import short_errors
 from jaxtilt.cli.schema import build
 from jaxtilt.experiments.settings import Settings
-from jaxtilt.report import folder, terminal
+from jaxtilt.report import Result, folder, terminal
+from jaxtilt.store.programs import keep_programs
 
 
 def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:
@@ -28,8 +29,8 @@ def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:
     name = composed.get("experiment")
     if not isinstance(name, str):
         raise ValueError(
-            "An experiment file must start with the line `# @package _global_`, with no byte-order "
-            "mark before it, and set `experiment: NAME` or build on an experiment that does."
+            "An experiment file must start with the line `# @package _global_`, and set "
+            "`experiment: NAME` or build on an experiment that does."
         )
     module = importlib.import_module(name if "." in name else f"jaxtilt.experiments.{name}")
     values = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
@@ -56,8 +57,7 @@ def _run(composed: DictConfig, in_sweep: bool) -> None:
     hydra = HydraConfig.get()
     out = Path(hydra.runtime.output_dir if in_sweep else config.out)
     folder.check_writable(out)
-    jax.config.update("jax_compilation_cache_dir", os.fspath(store.cache_dir() / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    keep_programs()
     if config.distributed and not jax.distributed.is_initialized():
         jax.distributed.initialize(**{} if config.distributed is True else config.distributed)
 
@@ -71,11 +71,18 @@ def _run(composed: DictConfig, in_sweep: bool) -> None:
         **_environment(),
         "seconds": round(time.perf_counter() - started, 1),
     }
-    if not in_sweep:
+    (folder.write if in_sweep else deliver)(out, result, provenance)
+
+
+def deliver(
+    out: Path, result: Result, provenance: Mapping[str, Any], jobs: Sequence[Path] = ()
+) -> None:
+    """Prints a result and writes it. A closed pipe or a full disk costs only one of the two."""
+    try:
         terminal.show(result)
-    moved_to = folder.write(out, result, provenance)
-    if not in_sweep:
-        terminal.point_to(out, moved_to)
+    finally:
+        moved_to = folder.write(out, result, provenance, jobs)
+    terminal.point_to(out, moved_to)
 
 
 def _environment() -> dict[str, Any]:

@@ -16,8 +16,8 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from jaxtilt.cli.errors import short_errors
-from jaxtilt.cli.job import prepare
-from jaxtilt.report import folder, records, terminal
+from jaxtilt.cli.job import deliver, prepare
+from jaxtilt.report import folder, records
 from jaxtilt.report.combined import combine
 
 
@@ -50,10 +50,7 @@ class Sweep(Callback):
             if jobs:
                 documents = {path.parent.name: records.read(path) for path in jobs}
                 swept = [key.lstrip("+") for key in _choices(config)]
-                result, provenance = combine(documents, swept)
-                terminal.show(result)
-                moved_to = folder.write(out, result, provenance, [path.parent for path in jobs])
-                terminal.point_to(out, moved_to)
+                deliver(out, *combine(documents, swept), [path.parent for path in jobs])
             shutil.rmtree(staging)
 
 

@@ -1,32 +1,25 @@
-"""Array files that are written whole or not at all, and the cache that holds them.
+"""Array files that are written whole or not at all.
 
 A file is safetensors. Its header has the `FORMAT` version, the kind of content, a CRC-32 of the
 arrays, and notes in JSON. Nothing is ever unpickled.
 """
 
 import contextlib
-import hashlib
 import json
-import logging
 import os
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import jax
 import numpy as np
-import platformdirs
 import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
-from jaxtilt.devices import from_first_process
-
 FORMAT = 1
-_logger = logging.getLogger(__name__)
 
 
 class Stored(NamedTuple):
@@ -39,7 +32,7 @@ class Stored(NamedTuple):
 def save(path: str | Path, kind: str, tree: Any, notes: Mapping[str, Any] | None = None) -> None:
     """Write a pytree of arrays. Across hosts, only the first process writes."""
     # safetensors reads the raw buffer, and would scramble an array that is not in C order.
-    arrays = {name: np.asarray(leaf, order="C") for name, leaf in _named(tree).items()}
+    arrays = {name: np.asarray(leaf, order="C") for name, leaf in named(tree).items()}
     header = {"format": str(FORMAT), "kind": kind, "notes": json.dumps(notes or {})}
     header["crc32"] = _checksum(arrays, header["notes"])
     write_atomically(path, safetensors.numpy.save(arrays, header))
@@ -47,13 +40,13 @@ def save(path: str | Path, kind: str, tree: Any, notes: Mapping[str, Any] | None
 
 def load(path: str | Path, kind: str) -> Stored:
     """Read what `save` wrote, or say what is wrong with the file."""
-    return _parse(Path(path).expanduser().read_bytes(), path, kind)
+    return parse(Path(path).expanduser().read_bytes(), path, kind)
 
 
 def restore(template: Any, arrays: dict[str, Any]) -> Any:
     """Loaded arrays put back into the structure of the tree that was saved."""
     flat = traverse_util.flatten_dict(arrays, sep="/")
-    return jax.tree.unflatten(jax.tree.structure(template), [flat[key] for key in _named(template)])
+    return jax.tree.unflatten(jax.tree.structure(template), [flat[key] for key in named(template)])
 
 
 def write_atomically(path: str | Path, content: bytes) -> None:
@@ -69,49 +62,15 @@ def write_atomically(path: str | Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
-def cache_dir() -> Path:
-    """``JAXTILT_CACHE``, or the user's cache folder."""
-    folder = os.environ.get("JAXTILT_CACHE") or platformdirs.user_cache_dir("jaxtilt")
-    return Path(folder).expanduser()
-
-
-@contextlib.contextmanager
-def cache_entry(group: str, settings: Mapping[str, Any], arrays: Any = None) -> Iterator[Path]:
-    """Lock and yield the folder for what these settings and arrays make.
-
-    A parallel job that wants the same entry waits, and then finds it filled.
-    """
-    digest = hashlib.sha256(json.dumps([FORMAT, settings], sort_keys=True).encode())
-    for name, leaf in _named(arrays).items():
-        digest.update(f"{name}{np.shape(leaf)}".encode() + np.asarray(leaf).tobytes())
-    folder = cache_dir() / group / digest.hexdigest()[:24]
-    if jax.process_index():
-        yield folder
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / ".lock"):
-        for leftover in folder.glob(".*.partial"):
-            leftover.unlink()
-        write_atomically(folder / "settings.json", json.dumps(settings, indent=2).encode())
-        yield folder
-
-
-def fetch(path: Path, kind: str) -> Stored | None:
-    """A cached file as the first process sees it, or None if it is missing or damaged."""
-    present = not jax.process_index() and path.exists()
-    content = from_first_process(path.read_bytes() if present else b"")
-    try:
-        return _parse(content, path, kind) if content else None
-    except ValueError as error:
-        _logger.warning("%s; making it again", error)
-        return None
-
-
-def _parse(content: bytes, path: str | Path, kind: str) -> Stored:
+def parse(content: bytes, path: str | Path, kind: str) -> Stored:
+    """`load`, for a file's bytes. `path` names it in errors."""
     try:
         arrays = safetensors.numpy.load(content)
     except safetensors.SafetensorError as error:
@@ -129,7 +88,8 @@ def _parse(content: bytes, path: str | Path, kind: str) -> Stored:
     return Stored(traverse_util.unflatten_dict(arrays, sep="/"), json.loads(header["notes"]))
 
 
-def _named(tree: Any) -> dict[str, Any]:
+def named(tree: Any) -> dict[str, Any]:
+    """A pytree's leaves by their paths."""
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 

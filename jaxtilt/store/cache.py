@@ -1,0 +1,74 @@
+"""The cache: one folder for each model, basis or signal, named by a hash of what made it."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+import platformdirs
+
+from jaxtilt.devices import from_first_process
+from jaxtilt.store import files
+
+_logger = logging.getLogger(__name__)
+
+
+def cache_dir() -> Path:
+    """``JAXTILT_CACHE``, or the user's cache folder."""
+    folder = os.environ.get("JAXTILT_CACHE") or platformdirs.user_cache_dir("jaxtilt")
+    return Path(folder).expanduser()
+
+
+@contextlib.contextmanager
+def cache_entry(group: str, settings: Mapping[str, Any], arrays: Any = None) -> Iterator[Path]:
+    """Lock and yield the folder for what these settings and arrays make.
+
+    A parallel job that wants the same entry waits, and then finds it filled. A read-only cache
+    serves the entries that it has.
+    """
+    digest = hashlib.sha256(json.dumps([files.FORMAT, settings], sort_keys=True).encode())
+    for name, leaf in files.named(arrays).items():
+        digest.update(f"{name}{np.shape(leaf)}".encode() + np.asarray(leaf).tobytes())
+    folder = cache_dir() / group / digest.hexdigest()[:24]
+    only_reads = jax.process_index() or (folder.is_dir() and not os.access(folder, os.W_OK))
+    try:
+        with contextlib.nullcontext() if only_reads else _claimed(folder, settings):
+            yield folder
+    except OSError as error:
+        error.add_note(f"The cache is {cache_dir()}; JAXTILT_CACHE chooses another folder.")
+        raise
+
+
+def fetch(path: Path, kind: str) -> files.Stored | None:
+    """A cached file as the first process sees it, or None if it is missing or damaged."""
+    present = not jax.process_index() and path.exists()
+    content = from_first_process(path.read_bytes() if present else b"")
+    try:
+        return files.parse(content, path, kind) if content else None
+    except ValueError as error:
+        _logger.warning("%s; making it again", error)
+        return None
+
+
+@contextlib.contextmanager
+def _claimed(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        held = lock.acquire(timeout=2)
+    except filelock.Timeout:
+        _logger.warning("Waiting for another run to finish %s", folder)
+        held = lock.acquire()
+    with held:
+        for leftover in folder.glob(".*.partial"):
+            leftover.unlink()
+        if not (description := folder / "settings.json").exists():
+            files.write_atomically(description, json.dumps(settings, indent=2).encode())
+        yield
