@@ -1,5 +1,6 @@
 """What counts as a batch of images: channels last, uint8 or floats in [0, 1]."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -34,18 +35,14 @@ def as_float(images: Array) -> jax.Array:
     images = _array(images, "images")
     if jnp.issubdtype(images.dtype, jnp.floating):
         return jnp.asarray(images, jnp.float32)
-    # XLA multiplies by a rounded 1/255, which misses NumPy's quotient by one bit for half of the
-    # levels. Both products here are exact enough that their sum is the correctly rounded quotient.
-    levels = jnp.asarray(_pixels(images, "images")).astype(jnp.float32)
-    coarse, fine = levels * (257 / 2**16), levels * (1 / 255 - 257 / 2**16)
-    return coarse + fine
+    return _from_levels(_pixels(images, "images"))
 
 
 def to_uint8(images: Array) -> jax.Array:
     """The 8-bit images that saving to a file would give."""
     # Overshoot is clipped, but another scale, such as floats up to 255, is refused.
     images = _pixels(_array(images, "images"), "images", slack=0.5)
-    return jnp.round(jnp.clip(as_float(images), 0, 1) * 255).astype(jnp.uint8)
+    return jnp.asarray(images) if images.dtype == np.uint8 else _to_levels(as_float(images))
 
 
 def flatten(images: Any) -> Any:
@@ -69,3 +66,17 @@ def _pixels(images: Any, name: str, slack: float = ROUNDING) -> Any:
     if not jnp.issubdtype(images.dtype, jnp.floating):
         raise TypeError(f"under jit, {name} must be uint8 or floats in [0, 1], not {images.dtype}")
     return images
+
+
+@partial(jax.jit, inline=True)
+def _from_levels(images: Array) -> jax.Array:
+    # XLA multiplies by a rounded 1/255, which misses NumPy's quotient by one bit for half of the
+    # levels. Both products here are exact enough that their sum is the correctly rounded quotient.
+    levels = jnp.asarray(images).astype(jnp.float32)
+    coarse, fine = levels * (257 / 2**16), levels * (1 / 255 - 257 / 2**16)
+    return coarse + fine
+
+
+@partial(jax.jit, inline=True)
+def _to_levels(images: jax.Array) -> jax.Array:
+    return jnp.round(jnp.clip(images, 0, 1) * 255).astype(jnp.uint8)

@@ -1,5 +1,7 @@
 """The `jaxtilt` command. Nothing heavy is imported until there is a job to run."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -13,6 +15,9 @@ def main() -> None:
     if {"-h", "--help"} & set(sys.argv[1:]):
         print(usage())
         return
+    # Imports and tracing make millions of objects that stay, and Python would keep sifting them.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         from jaxtilt.cli.launch import launch
 

@@ -3,18 +3,19 @@
 import io
 import math
 import textwrap
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import matplotlib as mpl
 import matplotlib.figure
 import numpy as np
-from matplotlib import colors, patches, ticker
+from matplotlib import colors, patches
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from jaxtilt.report import mosaic
+from jaxtilt.report import mosaic, ticks
 from jaxtilt.report.figures import Bars, Curves, Figure, HeatMap, Histogram, ImageGrid, Panel
 from jaxtilt.report.table import number
 
@@ -29,7 +30,6 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
     "grid.color": "#e5e9ed",
     "legend.frameon": False,
     "legend.fontsize": 8,
@@ -51,15 +51,18 @@ def png(figure: Figure) -> bytes:
     sizes = np.zeros((rows, columns, 2))
     sizes.reshape(-1, 2)[: len(figure.panels)] = [_inches(panel) for panel in figure.panels]
     widths, heights = sizes[..., 0].max(0), sizes[..., 1].max(1)
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        # A letter that the font lacks shows as a box, which says as much as a warning would.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
         canvas = mpl.figure.Figure((widths.sum(), heights.sum()), dpi=130, layout="constrained")
         grid = canvas.add_gridspec(rows, columns, width_ratios=widths, height_ratios=heights)
         for position, panel in enumerate(figure.panels):
             axes = canvas.add_subplot(grid[position])
             _DRAW[type(panel)](axes, panel)
-            axes.set_title(panel.title)
+            # Only a grid has headings that its title must be moved above, which takes a search.
+            axes.set_title(panel.title, y=None if isinstance(panel, ImageGrid) else 1)
         file = io.BytesIO()
-        canvas.savefig(file, format="png", dpi="figure")
+        FigureCanvasAgg(canvas).print_png(file)  # savefig would go through the figure twice.
     return file.getvalue()
 
 
@@ -84,19 +87,6 @@ def _colour(position: int) -> str:
 def _finite(values: Any) -> np.ndarray:
     values = np.asarray(values, float)
     return np.where(np.isfinite(values), values, np.nan)
-
-
-def _format(axis: Axis, log: bool, percent: bool = False) -> None:
-    """Plain numbers on the ticks, since text is never parsed as mathematics."""
-    if log:
-        low, high = sorted(axis.get_view_interval())
-        steps = (1.0,) if high > 300 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
-        most = 6 if high > 1e5 * low else None
-        axis.set_major_locator(ticker.LogLocator(subs=list(steps), numticks=most))
-        axis.set_major_formatter(lambda value, _: f"{value:g}")
-        axis.set_minor_formatter(ticker.NullFormatter())
-    if percent:
-        axis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%")
 
 
 def _legend(axes: Axes, entries: dict[str, Any]) -> None:
@@ -135,8 +125,9 @@ def _curves(axes: Axes, panel: Curves) -> None:
     axes.set(xlabel=panel.x_label, xscale="log" if log_x else "linear")
     axes.set(ylabel=panel.y_label, yscale="log" if log_y else "linear")
     axes.grid(True)
-    _format(axes.xaxis, log_x)
-    _format(axes.yaxis, log_y, panel.percent)
+    whole = all((np.mod(_finite(curve.x), 1) == 0).all() for curve in panel.curves)
+    ticks.place(axes.xaxis, whole=whole)
+    ticks.place(axes.yaxis, panel.percent)
     _legend(axes, entries)
 
 
@@ -149,7 +140,7 @@ def _bars(axes: Axes, panel: Bars) -> None:
     axes.set_xticks(centres, [textwrap.fill(name, 14) for name in panel.categories], fontsize=8)
     axes.set(ylabel=panel.y_label, yscale="log" if panel.log_y else "linear")
     axes.grid(True, axis="y")
-    _format(axes.yaxis, panel.log_y, panel.percent)
+    ticks.place(axes.yaxis, panel.percent)
     _legend(axes, entries)
 
 
@@ -168,7 +159,8 @@ def _histogram(axes: Axes, panel: Histogram) -> None:
         x = np.exp(edges) if panel.log_x else edges
         entries[label] = axes.stairs(counts, x, fill=True, alpha=0.65, color=_colour(position))
     axes.set(xlabel=panel.x_label, ylabel="count", xscale="log" if panel.log_x else "linear")
-    _format(axes.xaxis, panel.log_x)
+    ticks.place(axes.xaxis)
+    ticks.place(axes.yaxis, whole=True)
     _legend(axes, entries)
 
 
@@ -185,12 +177,13 @@ def _heat_map(axes: Axes, panel: HeatMap) -> None:
     )
     bar = axes.figure.colorbar(image, ax=axes)
     bar.outline.set_visible(False)
-    _format(bar.ax.yaxis, panel.log, panel.percent)
+    ticks.place(bar.ax.yaxis, panel.percent)
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
-    if panel.x_ticks is not None:
-        axes.set_xticks(range(len(panel.x_ticks)), panel.x_ticks)
-    if panel.y_ticks is not None:
-        axes.set_yticks(range(len(panel.y_ticks)), panel.y_ticks)
+    for axis, names in ((axes.xaxis, panel.x_ticks), (axes.yaxis, panel.y_ticks)):
+        if names is None:
+            ticks.place(axis, whole=True)
+        else:
+            axis.set_ticks(range(len(names)), names)
     if panel.x_ticks is not None and panel.y_ticks is not None:
         for (row, column), value in np.ndenumerate(np.asarray(panel.values, float)):
             text = f"{value:.1%}" if panel.percent else number(value)

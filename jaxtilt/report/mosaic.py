@@ -31,10 +31,11 @@ def draw(axes: Axes, grid: ImageGrid) -> None:
             axes.add_patch(frame).set(color="#c5ccd3", linewidth=0.5)
         for column, note in enumerate((grid.notes or {}).get(label, ())):
             middle = column * (1 + _GAP) + 0.5
-            axes.text(middle, bottom + 0.04, note, ha="center", va="top", fontsize=7.5)
+            axes.text(middle, bottom + 0.04, _clipped(note), ha="center", va="top", fontsize=7.5)
     axes.set(xlim=(0, width), ylim=(height, 0), frame_on=False, anchor="N")
     axes.set_yticks([(top + bottom) / 2 for top, bottom in spans], list(grid.rows))
-    axes.set_xticks(np.arange(len(grid.columns)) * (1 + _GAP) + 0.5, grid.columns)
+    headings = [_clipped(heading) for heading in grid.columns]
+    axes.set_xticks(np.arange(len(headings)) * (1 + _GAP) + 0.5, headings, fontsize=8)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
 
 
@@ -47,6 +48,12 @@ def _layout(grid: ImageGrid) -> tuple[list[tuple[float, float]], float, float]:
         top += height / width + _GAP + _NOTE * (label in (grid.notes or {}))
         columns = max(columns, count)
     return spans, columns * (1 + _GAP) - _GAP, top - _GAP
+
+
+def _clipped(text: str, width: int = 13) -> str:
+    """Long class names would run into their neighbours."""
+    lines = text.split("\n")
+    return "\n".join(line if len(line) <= width else f"{line[: width - 1]}…" for line in lines)
 
 
 def _natural(image: np.ndarray) -> np.ndarray:
