@@ -1,9 +1,8 @@
 """Train against an attack, and measure what survives stronger ones (Madry et al. 2018)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import jax
@@ -11,17 +10,23 @@ import numpy as np
 
 from jaxtilt.attacks import fgsm, pgd
 from jaxtilt.attacks.driver import attack
+from jaxtilt.attacks.minimum import MOST_EFFORT
+from jaxtilt.checks import integer, number
 from jaxtilt.classifier import accuracy
 from jaxtilt.data import Dataset
-from jaxtilt.defences import adversarial_training, pgd_losses, trades
+from jaxtilt.defences import adversarial_training, trades
 from jaxtilt.evaluation import evaluate
-from jaxtilt.experiments.dataset import DataConfig
-from jaxtilt.experiments.intervals import with_interval
-from jaxtilt.experiments.settings import Settings, require_range
-from jaxtilt.experiments.trained import ModelConfig, Recipe, Trained, metrics_csv, trained_model
+from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.settings import Settings, distinct
+from jaxtilt.experiments.common.trained import Trained, reused, trained_model
+from jaxtilt.experiments.figures import adversarial_training as figures
+from jaxtilt.experiments.figures.parts import class_names
+from jaxtilt.experiments.measures.intervals import with_interval
+from jaxtilt.experiments.measures.landscape import Landscape
 from jaxtilt.goals import untargeted
-from jaxtilt.report import Bars, Curve, Curves, Figure, Histogram, Published, Result, Row
-from jaxtilt.training import Transform
+from jaxtilt.models import ModelConfig
+from jaxtilt.report import Published, Result, Row
+from jaxtilt.training import Recipe, Transform
 
 Method = Literal["natural", "fgsm", "fast_fgsm", "pgd", "trades"]
 
@@ -31,7 +36,6 @@ _ATTACKS = {
     "pgd_accuracy": "PGD",
     "robust_accuracy": "evaluate",
 }
-_CURVE_RESTARTS = 4
 _MADRY_MNIST = ModelConfig(
     name="convnet",
     channels=(32, 64),
@@ -59,10 +63,11 @@ class Inner:
     beta: float
 
     def __post_init__(self) -> None:
-        require_range("inner.steps", self.steps, 1)
-        require_range("inner.step_size", self.step_size or 0, 0)
-        require_range("inner.ramp", self.ramp, 0, 1)
-        require_range("inner.beta", self.beta, 0)
+        integer("inner.steps", self.steps, 1)
+        if self.step_size is not None:
+            number("inner.step_size", self.step_size, 0, strict=True)
+        number("inner.ramp", self.ramp, 0, 1)
+        number("inner.beta", self.beta, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,22 +79,9 @@ class Measure:
     effort: int
 
     def __post_init__(self) -> None:
-        for key in ("images", "steps", "effort"):
-            require_range(f"attack.{key}", getattr(self, key), 1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Landscape:
-    """The two figures of the loss: how many images, PGD steps and random restarts."""
-
-    images: int
-    steps: int
-    restarts: int
-
-    def __post_init__(self) -> None:
-        require_range("landscape.images", self.images, 1, 12)
-        require_range("landscape.steps", self.steps, 1)
-        require_range("landscape.restarts", self.restarts, 1)
+        integer("attack.images", self.images, 1)
+        integer("attack.steps", self.steps, 1)
+        integer("attack.effort", self.effort, 1, MOST_EFFORT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,9 +100,8 @@ class Config(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.methods or len(set(self.methods)) < len(self.methods):
-            raise ValueError("methods must name one or more ways to train, each once.")
-        require_range("epsilon", self.epsilon, 0)
+        distinct("methods", self.methods)
+        number("epsilon", self.epsilon, 0, strict=True)
         if self.norm == "linf" and self.epsilon >= 1:
             raise ValueError(
                 f"epsilon={self.epsilon:g} covers every image, since pixels lie in [0, 1]; "
@@ -124,7 +115,13 @@ def run(config: Config) -> Result:
     models = {method: _train(config, dataset, method) for method in config.methods}
     attacked = dataset.limit(test=config.attack.images)
     rows = [_row(config, dataset, attacked, method, model) for method, model in models.items()]
-    shown = {method: models[method] for method in (config.methods[0], config.methods[-1])}
+    key, few = jax.random.key(config.seed), dataset.limit(test=config.landscape.images).test
+    losses = {
+        f"{method} training": config.landscape.measure(
+            key, models[method].classifier, few, config.norm, config.epsilon
+        )
+        for method in dict.fromkeys((config.methods[0], config.methods[-1]))
+    }
     last, count = rows[-1], len(attacked.test.labels)
     return Result(
         title=f"Adversarial training of the {config.model.name} model on {dataset.name}",
@@ -144,11 +141,14 @@ def run(config: Config) -> Result:
             "robust_accuracy": "Under `evaluate` and both of those: the figure to quote.",
             "train_seconds": "The time that training took, with its compilation.",
         },
-        figures=[_accuracies(rows), *_loss_figures(config, dataset, shown)],
+        figures=[
+            figures.accuracies(rows, _ATTACKS),
+            *figures.landscapes(losses, class_names(dataset.classes, few.labels)),
+        ],
         published=_published(config, rows),
-        reused=["model"] * any(model.reused for model in models.values()),
+        reused=reused(models.values()),
         files={f"{method}.safetensors": model.save for method, model in models.items()}
-        | {f"{method}.csv": partial(_write_history, model) for method, model in models.items()},
+        | {f"{method}.csv": model.save_history for method, model in models.items()},
     )
 
 
@@ -188,78 +188,7 @@ def _row(config: Config, dataset: Dataset, attacked: Dataset, method: str, model
         key, classifier, images, labels, norm=norm, epsilon=epsilon, effort=config.attack.effort
     ).success
     row |= with_interval("robust_accuracy", np.mean, ~fooled, seed=config.seed)
-    return row | {"train_seconds": sum(epoch["seconds"] for epoch in model.history)}
-
-
-def _write_history(model: Trained, path: Path) -> None:
-    path.write_bytes(metrics_csv(model.history))
-
-
-def _accuracies(rows: Sequence[Row]) -> Figure:
-    bars = Bars(
-        categories=[f"{row['method']} training" for row in rows],
-        series={name: [row[column] for row in rows] for column, name in _ATTACKS.items()},
-        y_label="accuracy",
-        percent=True,
-    )
-    caption = (
-        "Accuracy under ever stronger attacks. A model that resists FGSM but not PGD has only "
-        "learnt to mislead a single gradient."
-    )
-    return Figure("accuracy", caption, [bars])
-
-
-def _loss_figures(
-    config: Config, dataset: Dataset, models: Mapping[Method, Trained]
-) -> list[Figure]:
-    landscape = config.landscape
-    images, labels = dataset.limit(test=landscape.images).test
-    names = [f"image {i + 1}, class {dataset.classes[label]}" for i, label in enumerate(labels)]
-    steps = np.unique(np.ceil(np.linspace(0, 1, 13)[1:] ** 1.5 * landscape.steps).astype(int))
-    losses = partial(
-        pgd_losses,
-        jax.random.key(config.seed),
-        images=images,
-        labels=labels,
-        epsilon=config.epsilon,
-        norm=config.norm,
-    )
-    panels, finals = [], {}
-    for method, model in models.items():
-        paths = losses(model.classifier, steps=steps.tolist(), restarts=_CURVE_RESTARTS)
-        curves = [
-            Curve(name, steps, path.mean(1), path.min(1), path.max(1), "line")
-            for name, path in zip(names, paths.swapaxes(0, 1), strict=True)
-        ]
-        title = f"{method} training"
-        panels.append(Curves(curves=curves, title=title, x_label="PGD steps", y_label="loss"))
-        finals[title] = losses(
-            model.classifier, steps=[landscape.steps], restarts=landscape.restarts
-        )[0]
-    histograms = [
-        Histogram(
-            samples={title: final[index] for title, final in finals.items()},
-            title=name,
-            x_label="final loss",
-            log_x=True,
-            bins=60,
-        )
-        for index, name in enumerate(names)
-    ]
-    return [
-        Figure(
-            "loss_curves",
-            "The highest cross-entropy so far against PGD's steps of ε/30. Bands span "
-            f"{_CURVE_RESTARTS} random starts. Each panel has its own scale.",
-            panels,
-        ),
-        Figure(
-            "restarts",
-            f"The final cross-entropy of {landscape.restarts} runs of {landscape.steps} PGD steps "
-            "from random points of the ball. A loss below ln 2 = 0.69 means a correct class.",
-            histograms,
-        ),
-    ]
+    return row | {"train_seconds": model.seconds}
 
 
 def _published(config: Config, rows: Sequence[Row]) -> list[Published]:

@@ -1,8 +1,7 @@
 """Check a model that you were handed for a hidden tilt, and take it out."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,26 +10,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtilt import auditing, data, norms, store, trees
-from jaxtilt.activations import image_patches, layer_inputs
+from jaxtilt import auditing, data, norms, store
 from jaxtilt.auditing import Audit
-from jaxtilt.classifier import Classifier, as_classifier, is_nnx, predict
+from jaxtilt.auditing.gradients import FEWEST_IMAGES
+from jaxtilt.checks import integer, number
+from jaxtilt.classifier import Classifier, predict
 from jaxtilt.data import Dataset, Split
 from jaxtilt.evaluation import evaluate
-from jaxtilt.experiments.settings import require_range
-from jaxtilt.experiments.subject import Subject, SubjectSettings
-from jaxtilt.experiments.trained import fitted_basis
-from jaxtilt.images import as_float, flatten
-from jaxtilt.pca import Basis, fit_pca
-from jaxtilt.report import Figure, Result
-from jaxtilt.report.audits import panels
+from jaxtilt.experiments.common.subject import Subject, SubjectSettings
+from jaxtilt.experiments.common.trained import reused
+from jaxtilt.experiments.figures import audit as figures
+from jaxtilt.experiments.measures.network import Network, image_basis
+from jaxtilt.report import Result
 from jaxtilt.tilting import tilt
 
-# Beyond these sizes, images get a basis of tiles, and layers are read only on request.
-MOST_DIMENSIONS = 4096
-MOST_DENSE_LAYERS = 8
-MOST_LAYER_IMAGES = 10_000
-FEWEST_IMAGES = 32
 GLOSSARY = {
     "suspicious": "Whether any check finds a hidden weakness.",
     "gradient_score": "About how many times harder the model would be to fool if it ignored "
@@ -49,6 +42,10 @@ class Plant:
 
     k: float | None = None
     d: int = 32
+
+    def __post_init__(self) -> None:
+        number("plant.k", self.k or 0)
+        integer("plant.d", self.d)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,8 +70,8 @@ class Config(SubjectSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range("sample", self.sample, 16)
-        require_range("attack_images", self.attack_images, 0)
+        integer("sample", self.sample, FEWEST_IMAGES)
+        integer("attack_images", self.attack_images, 0)
         if self.images is not None and self.checkpoint is None and self.classifier is None:
             raise ValueError("images= needs a model: give checkpoint or classifier._target_.")
         if self.checkpoint is not None:
@@ -84,9 +81,10 @@ class Config(SubjectSettings):
 
 
 class _Version(NamedTuple):
-    """The model at one stage, with its audits."""
+    """The model at one stage, with its answers for the test images and its audits."""
 
     classifier: Classifier
+    answers: np.ndarray
     gradients: Audit
     weights: dict[str, Audit]
 
@@ -98,6 +96,11 @@ class _Version(NamedTuple):
 def run(config: Config) -> Result:
     """Audit, repair what the weights show, and filter what is left."""
     dataset = config.data.load() if config.images is None else _unlabelled(config.images)
+    if len(dataset.test.labels) < FEWEST_IMAGES:
+        raise ValueError(
+            f"An audit measures on at least {FEWEST_IMAGES} images, and {dataset.name} gives "
+            f"{len(dataset.test.labels)}; take more from the training set: data.hold_out=128."
+        )
     subject = config.subject(dataset)
     if (
         subject.model
@@ -109,8 +112,8 @@ def run(config: Config) -> Result:
             "that it was made for, with data= or images=."
         )
     key, test = jax.random.key(config.seed), dataset.test
-    basis, basis_reused = _image_basis(dataset)
-    network = _Network.of(subject, dataset, basis, config.layers)
+    basis, basis_reused = image_basis(dataset)
+    network = Network.of(subject, dataset, basis, config.layers)
     if config.plant.k is not None:
         if not network.bases:
             raise ValueError("plant.k needs a Flax model with a layer to read.")
@@ -121,7 +124,7 @@ def run(config: Config) -> Result:
 
     def audited(classifier: Classifier, weights: dict[str, Audit]) -> _Version:
         found = auditing.audit_model(classifier, test.images, basis, sample=config.sample, key=key)
-        return _Version(classifier, found, weights)
+        return _Version(classifier, predict(classifier, test.images, key).argmax(1), found, weights)
 
     received = latest = audited(network.classifier, network.audits())
     versions, files = {"as received": received}, dict[str, Callable[[Path], object]]()
@@ -134,9 +137,8 @@ def run(config: Config) -> Result:
         versions["filtered"] = audited(auditing.filtered(latest.classifier, basis, remove), {})
         files["filter.safetensors"] = partial(auditing.save_filter, basis=basis, remove=remove)
 
-    answers = predict(received.classifier, test.images, key).argmax(1)
     rows = [
-        {"model": name} | _row(version, dataset, answers, config.attack_images, key)
+        {"model": name} | _row(version, dataset, received.answers, config.attack_images, key)
         for name, version in versions.items()
     ]
     return Result(
@@ -152,97 +154,25 @@ def run(config: Config) -> Result:
         metrics=["gradient_score"],
         percent=["accuracy", "agreement"],
         glossary=GLOSSARY,
-        figures=_figures(versions, test.images.shape[1:]),
-        reused=subject.reused + ["basis"] * basis_reused,
+        figures=figures.spectra(
+            {name: version.gradients for name, version in versions.items()},
+            received.weights,
+            test.images.shape[1:],
+        ),
+        reused=reused([subject.model], basis_reused),
         files=files,
     )
 
 
-@dataclass(frozen=True)
-class _Network:
-    """A classifier and, if it is a Flax model, its weights and the bases of the layers to read.
-
-    `weights` are Linen variables or an NNX module.
-    """
-
-    classifier: Any
-    weights: Any
-    bases: dict[str, Basis]
-
-    @classmethod
-    def of(
-        cls, subject: Subject, dataset: Dataset, basis: Basis, names: tuple[str, ...] | None
-    ) -> "_Network":
-        classifier: Any = subject.classifier
-        if hasattr(classifier, "graph"):
-            module = weights = classifier.module()
-        elif hasattr(classifier, "module") and hasattr(classifier, "variables"):
-            module, weights = classifier.module, classifier.variables
-        elif names:
-            raise ValueError(f"layers needs a Flax model, but {subject.name} gives a function.")
-        else:
-            return cls(classifier, None, {})
-        images = dataset.limit(train=MOST_LAYER_IMAGES).train.images
-
-        def inputs(name: str, batch: np.ndarray) -> np.ndarray:
-            variables = None if module is weights else weights
-            return layer_inputs(module, variables, name, batch, **dict(classifier.options))
-
-        bases = {}
-        for name in _usual_layers(weights, images.shape[1:]) if names is None else names:
-            few, pixels = inputs(name, images[:8]), flatten(as_float(images[:8]))
-            unchanged = few.shape == (len(pixels), len(basis.mean)) and np.array_equal(few, pixels)
-            bases[name] = basis if unchanged else fit_pca(inputs(name, images))
-        return cls(classifier, weights, bases)
-
-    def holding(self, weights: Any) -> "_Network":
-        if is_nnx(weights):
-            classifier = as_classifier(weights, **dict(self.classifier.options))
-            return _Network(classifier, weights, self.bases)
-        return _Network(self.classifier.replace(variables=weights), weights, self.bases)
-
-    def audits(self) -> dict[str, Audit]:
-        return {
-            name: auditing.audit(self.weights, name, basis) for name, basis in self.bases.items()
-        }
-
-    def repaired(self) -> "_Network":
-        weights = self.weights
-        for name, basis in self.bases.items():
-            weights = auditing.repair(weights, name, basis)
-        return self.holding(weights)
-
-
-def _usual_layers(weights: Any, shape: tuple[int, ...]) -> list[str]:
-    """The layers that can take the image come first."""
-    shapes = {name: layer.kernel.shape for name, layer in trees.layers(weights).items()}
-    dense = [name for name in shapes if len(shapes[name]) == 2]
-    first = [name for name in shapes if len(shapes[name]) == 4 and shapes[name][2] == shape[-1]]
-    first = [name for name in first if shape[-1] > 1 or len(first) == 1]  # Others are depthwise.
-    first += [name for name in dense if shapes[name][0] == math.prod(shape)]
-    names = dict.fromkeys(first + dense * (len(dense) <= MOST_DENSE_LAYERS))
-    return [name for name in names if math.prod(shapes[name][:-1]) <= MOST_DIMENSIONS]
-
-
 def _unlabelled(path: str) -> Dataset:
     images = data.read_images(path)
-    if len(images) < FEWEST_IMAGES:
+    if len(images) < 2 * FEWEST_IMAGES:
         raise ValueError(
-            f"An audit needs at least {FEWEST_IMAGES} images; {path} has {len(images)}."
+            f"An audit needs at least {2 * FEWEST_IMAGES} images; {path} has {len(images)}."
         )
     everything = Split(images, np.zeros(len(images), np.int32))
-    held = min(max(len(images) // 4, FEWEST_IMAGES // 2), 1000)
+    held = min(max(len(images) // 4, FEWEST_IMAGES), 1000)
     return Dataset(path, everything, everything, ()).hold_out(held)
-
-
-def _image_basis(dataset: Dataset) -> tuple[Basis, bool]:
-    """Of whole images or, if they are too large or too few for that, of square tiles."""
-    images = dataset.train.images
-    size, side = images[0].size, 16 if min(images.shape[1:3]) >= 64 else 8
-    if size <= min(MOST_DIMENSIONS, 2 * len(images)) or min(images.shape[1:3]) < 2 * side:
-        return fitted_basis(dataset)
-    patches = image_patches(images[:MOST_LAYER_IMAGES], side, side // 2, "VALID")
-    return fit_pca(patches), False
 
 
 def _save(subject: Subject, weights: Any, path: Path) -> None:
@@ -259,7 +189,7 @@ def _save(subject: Subject, weights: Any, path: Path) -> None:
 def _row(
     version: _Version, dataset: Dataset, received: np.ndarray, attacked: int, key: jax.Array
 ) -> dict[str, Any]:
-    answers = predict(version.classifier, dataset.test.images, key).argmax(1)
+    answers = version.answers
     worst = max(version.weights, key=lambda name: version.weights[name].score, default=None)
     row = {
         "suspicious": version.suspicious,
@@ -307,25 +237,3 @@ def _summary(
     if last["suspicious"]:
         text += ", but it is still suspicious, so do not rely on it"
     return f"{text}. It is saved as {' and '.join(files)}; your own model is unchanged."
-
-
-def _figures(versions: Mapping[str, _Version], shape: tuple[int, ...]) -> list[Figure]:
-    reading = (
-        "Each point is one pattern, from the rarest on the left to the commonest on the right. A "
-        "hidden weakness shows as a rise above the trend, usually at the left."
-    )
-    figures = [
-        Figure(
-            f"gradients_{name.split()[-1]}",
-            f"The whole model, {name}. {reading if not place else ''}",
-            panels(version.gradients, name.capitalize()),
-        )
-        for place, (name, version) in enumerate(versions.items())
-    ]
-    audits = versions["as received"].weights
-    for place, (name, audit) in enumerate(audits.items()):
-        if audit.suspicious or not place:
-            picture = shape if audit.directions.shape[1:] == (math.prod(shape),) else None
-            caption = f"The weights of {name}, as received."
-            figures.append(Figure(f"weights_{place}", caption, panels(audit, name, picture)))
-    return figures

@@ -1,7 +1,9 @@
 """Defensive distillation against the temperature: why it seemed to work, and how it falls."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -9,20 +11,26 @@ import numpy as np
 
 from jaxtilt.attacks import Attack, jsma
 from jaxtilt.attacks.driver import attack
+from jaxtilt.checks import integer, number
 from jaxtilt.classifier import Classifier, accuracy, predict, scaled
 from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import distillation, sensitivity
 from jaxtilt.evaluation import evaluate
-from jaxtilt.experiments.attack_comparison import METHODS, ComparisonConfig, compare
-from jaxtilt.experiments.dataset import DataConfig
-from jaxtilt.experiments.settings import Settings, require_range
-from jaxtilt.experiments.trained import ModelConfig, Recipe, Trained, metrics_csv, trained_model
+from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.settings import Settings, each
+from jaxtilt.experiments.common.trained import Trained, reused, trained_model
+from jaxtilt.experiments.figures import distillation as figures
+from jaxtilt.experiments.figures.comparison import comparison_figures
+from jaxtilt.experiments.figures.parts import NORM_NAMES
+from jaxtilt.experiments.measures.comparison import METHODS, ComparisonConfig, compare
 from jaxtilt.goals import other_classes, targeted
+from jaxtilt.models import ModelConfig
 from jaxtilt.progress import progress
-from jaxtilt.report import Curve, Curves, Figure, Published, Result, Row
+from jaxtilt.report import Published, Result, Row
+from jaxtilt.report.records import write_csv
+from jaxtilt.training import Recipe
 
 _PAPERNOT, _CARLINI = "Papernot et al. (2016)", "Carlini and Wagner (2017)"
-_NORMS = {"l0": "L0", "l2": "L2", "linf": "L∞"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +42,8 @@ class Attacks:
     norms: tuple[Literal["l0", "l2", "linf"], ...]
 
     def __post_init__(self) -> None:
-        require_range("attack.images", self.images, 1)
-        require_range("attack.budget", self.budget, 2)
+        integer("attack.images", self.images, 1)
+        integer("attack.budget", self.budget, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +69,8 @@ class Config(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range("temperatures", self.temperatures, 0.01)
-        require_range("warm_epochs", self.warm_epochs, 0)
+        each(number, "temperatures", self.temperatures, 0.01)
+        integer("warm_epochs", self.warm_epochs, 0)
         if self.recipe.temperature != 1:
             raise ValueError("Set temperatures, not recipe.temperature.")
 
@@ -89,17 +97,17 @@ def run(config: Config) -> Result:
         rows = [row("undistilled", 1.0, plain, None)]
         rows += [row("distilled", t, pair.student, pair.teacher) for t, pair in pairs.items()]
     first, last, norms = rows[0], rows[-1], config.attack.norms
-    figures = [_against_temperature(rows, norms)]
+    shown = [figures.against_temperature(rows, norms)]
     files: dict[str, Any] = {f"student_{t:g}.safetensors": p.student.save for t, p in pairs.items()}
     if config.comparison is not None:
         student = pairs[last["temperature"]].student.classifier
         comparison = compare(student, *dataset.test, config.comparison, config.seed)
         note = f" The model is the student at T={last['temperature']:g}; see comparison.csv."
-        figures += [
-            replace(f, caption=f.caption + note) for f in comparison.figures(dataset.classes)
+        shown += [
+            replace(f, caption=f.caption + note)
+            for f in comparison_figures(comparison, dataset.classes)
         ]
-        table = metrics_csv(comparison.rows(config.seed))
-        files["comparison.csv"] = lambda path: path.write_bytes(table)
+        files["comparison.csv"] = partial(write_csv, rows=comparison.rows(config.seed))
     return Result(
         title=f"Distillation of the {config.model.name} model on {dataset.name}",
         summary=f"Distilling at T={last['temperature']:g} takes accuracy from "
@@ -123,12 +131,12 @@ def run(config: Config) -> Result:
             "robustness": "The mean smallest L2 distance to any wrong class, from `evaluate`.",
             "jsma": "The success rate of JSMA on the probabilities.",
             "jsma_rescaled": "The same, with the logits divided by the temperature.",
-            **{f"cw_{norm}": f"Carlini-Wagner's success in {_NORMS[norm]}." for norm in norms},
-            **{f"mean_{norm}": f"Its mean {_NORMS[norm]} distance." for norm in norms},
+            **{f"cw_{norm}": f"Carlini-Wagner's success in {NORM_NAMES[norm]}." for norm in norms},
+            **{f"mean_{norm}": f"Its mean {NORM_NAMES[norm]} distance." for norm in norms},
         },
-        figures=figures,
+        figures=shown,
         published=_published(config, rows),
-        reused=["model"] * any(model.reused for pair in pairs.values() for model in (plain, *pair)),
+        reused=reused([plain, *itertools.chain(*pairs.values())]),
         files=files,
     )
 
@@ -168,53 +176,21 @@ def _measure(
         return attack(key, method, scaled(classifier, np.float32(factor)), images, goal).distance
 
     saliency = jsma(on="probabilities", budget=config.attack.budget)
+    plain = distances(saliency)
+    rescaled = plain if temperature == 1 else distances(saliency, 1 / temperature)
     row = {
         "accuracy": (scores.argmax(-1) == dataset.test.labels).mean(),
         "logit_mean": np.abs(scores).mean(),
         "logit_std": np.abs(scores).std(),
         "sensitivity": np.median(sensitivity(classifier, images)),
         "robustness": evaluate(key, classifier, images, predictions, norm="l2").distance.mean(),
-        "jsma": np.isfinite(distances(saliency)).mean(),
-        "jsma_rescaled": np.isfinite(distances(saliency, 1 / temperature)).mean(),
+        "jsma": np.isfinite(plain).mean(),
+        "jsma_rescaled": np.isfinite(rescaled).mean(),
     }
     for norm in config.attack.norms:
         found = distances(METHODS[f"cw_{norm}"])
         row |= {f"cw_{norm}": np.isfinite(found).mean(), f"mean_{norm}": found.mean()}
     return row
-
-
-def _against_temperature(rows: Sequence[Row], norms: Sequence[str]) -> Figure:
-    plain, *distilled = rows
-
-    def panel(title: str, y_label: str, columns: dict[str, str], **options: bool) -> Curves:
-        return Curves(
-            curves=[
-                Curve.through(name, distilled, "temperature", y) for y, name in columns.items()
-            ],
-            title=title,
-            x_label="temperature",
-            y_label=y_label,
-            log_x=True,
-            levels={"undistilled": plain[next(iter(columns))]},
-            **options,
-        )
-
-    attacks = {"jsma": "JSMA", "jsma_rescaled": "JSMA, logits / T"}
-    attacks |= {f"cw_{norm}": f"Carlini-Wagner {_NORMS[norm]}" for norm in norms}
-    models = {"accuracy": "student", "teacher_accuracy": "teacher"}
-    return Figure(
-        "against_temperature",
-        "As the temperature rises the logits grow, the softmax's gradient vanishes and JSMA fails, "
-        "but adversarial examples are hardly farther away. A sensitivity of exactly zero "
-        "falls off the axis.",
-        [
-            panel("Attacks", "success rate", attacks, percent=True),
-            panel("Logits", "mean magnitude", {"logit_mean": "student"}, log_y=True),
-            panel("Sensitivity", "median gradient", {"sensitivity": "student"}, log_y=True),
-            panel("Robustness", "mean smallest L2", {"robustness": "student"}),
-            panel("Natural images", "accuracy", models, percent=True),
-        ],
-    )
 
 
 def _published(config: Config, rows: Sequence[Row]) -> list[Published]:

@@ -3,26 +3,29 @@
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from pathlib import Path
+from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from jaxtilt import norms
-from jaxtilt.attacks import Outcome, Status
+from jaxtilt.attacks import Status
 from jaxtilt.attacks.minimum import MOST_EFFORT
-from jaxtilt.checks import integer
+from jaxtilt.checks import integer, number
 from jaxtilt.classifier import Classifier
 from jaxtilt.data import Split
-from jaxtilt.evaluation import accuracy_curve, stages
-from jaxtilt.experiments.intervals import with_interval
-from jaxtilt.experiments.settings import require_range
-from jaxtilt.experiments.subject import SubjectSettings
-from jaxtilt.images import as_float, to_uint8
-from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Result, Row
+from jaxtilt.evaluation import stages
+from jaxtilt.experiments.common.settings import distinct, each
+from jaxtilt.experiments.common.subject import SubjectSettings
+from jaxtilt.experiments.common.trained import reused
+from jaxtilt.experiments.figures import evaluate as figures
+from jaxtilt.experiments.figures.evaluate import Evaluated
+from jaxtilt.experiments.figures.parts import NORM_NAMES
+from jaxtilt.experiments.measures.intervals import with_interval
+from jaxtilt.images import to_uint8
+from jaxtilt.report import Result, Row
 
-_NAMES = {"l0": "L0", "l2": "L2", "linf": "L∞"}
-_EXAMPLES = 8
 _GLOSSARY = {
     "norm": "For pixels in [0, 1]. L0 counts values, so a colour pixel can count three times.",
     "attack": "Each row includes the attacks above it. The last is the robust accuracy.",
@@ -58,11 +61,10 @@ class EvaluationConfig:
     def __post_init__(self) -> None:
         integer("attack.images", self.images, 1)
         integer("attack.effort", self.effort, 1, MOST_EFFORT)
-        if not self.norm:
-            raise ValueError("attack.norm needs at least one value.")
+        distinct("attack.norm", self.norm)
         if not self.radii:
             return
-        require_range("attack.epsilon", self.radii, 0)
+        each(number, "attack.epsilon", self.radii, 0)
         if len(self.norm) > 1:
             raise ValueError(
                 "attack.epsilon is a radius in one norm: add attack.norm=linf, l2 or l0."
@@ -88,16 +90,6 @@ class Config(SubjectSettings):
     attack: EvaluationConfig
 
 
-class _Measured(NamedTuple):
-    """One evaluation. `name` is short enough for a file's arrays; `label` is for people."""
-
-    name: str
-    label: str
-    norm: str
-    rows: list[Row]
-    outcome: Outcome
-
-
 def run(config: Config) -> Result:
     """Evaluate a model that is trained here, a checkpoint, or the user's own classifier."""
     dataset, settings = config.data.load(), config.attack
@@ -105,7 +97,7 @@ def run(config: Config) -> Result:
     radii: list[float | None] = [*sorted(set(settings.radii))]
     measured = [
         _measure(subject.classifier, sample, norm, epsilon, config)
-        for norm in dict.fromkeys(settings.norm)
+        for norm in settings.norm
         for epsilon in radii or [None]
     ]
     last = [one.rows[-1] for one in measured]
@@ -128,15 +120,15 @@ def run(config: Config) -> Result:
         metrics=["accuracy" if settings.radii else "median"],
         percent=["accuracy", "clean_accuracy", "success_rate"],
         glossary=_GLOSSARY,
-        figures=[*_curves(measured, settings), _examples(measured, sample, dataset.classes)],
-        reused=subject.reused,
+        figures=[*figures.curves(measured), figures.examples(measured, sample, dataset.classes)],
+        reused=reused([subject.model]),
         files={"adversarial.npz": partial(_save, measured, sample, settings.eight_bit)},
     )
 
 
 def _measure(
     classifier: Classifier, sample: Split, norm: str, epsilon: float | None, config: Config
-) -> _Measured:
+) -> Evaluated:
     options: dict[str, Any] = {"effort": config.attack.effort, "eight_bit": config.attack.eight_bit}
     rows: list[Row] = []
     key, seed = jax.random.key(config.seed), config.seed
@@ -151,11 +143,13 @@ def _measure(
             row |= with_interval("accuracy", np.mean, ~outcome.success, seed=seed)
         rows.append(row | {"passes": outcome.steps.mean(), "gradients": outcome.gradients.mean()})
     if epsilon is None:
-        return _Measured(norm, _NAMES[norm], norm, rows, outcome)
-    return _Measured(f"{norm}_{epsilon:g}", f"{_NAMES[norm]} {epsilon:.3g}", norm, rows, outcome)
+        return Evaluated(norm, NORM_NAMES[norm], norm, rows, outcome)
+    return Evaluated(
+        f"{norm}_{epsilon:g}", f"{NORM_NAMES[norm]} {epsilon:.3g}", norm, rows, outcome
+    )
 
 
-def _warning(measured: list[_Measured]) -> str:
+def _warning(measured: list[Evaluated]) -> str:
     causes = [Status.ZERO_GRADIENT, Status.NON_FINITE]
     count = np.any([np.isin(one.outcome.status, causes) for one in measured], axis=0).sum()
     if not count:
@@ -166,45 +160,7 @@ def _warning(measured: list[_Measured]) -> str:
     )
 
 
-def _curves(measured: list[_Measured], settings: EvaluationConfig) -> list[Figure]:
-    def panel(curve: Curve, norm: str) -> Curves:
-        x_label = f"ε in {_NAMES[norm]}"
-        return Curves(curves=[curve], x_label=x_label, y_label="accuracy", percent=True)
-
-    if len(measured) == len(settings.radii) == 1:
-        return []
-    if settings.radii:
-        rows = [one.rows[-1] for one in measured]
-        panels = [panel(Curve.through("evaluate", rows, "epsilon", "accuracy"), settings.norm[0])]
-    else:
-        panels = [
-            panel(Curve("evaluate", *accuracy_curve(one.outcome.distance), style="steps"), one.norm)
-            for one in measured
-        ]
-    return [Figure("curves", "Accuracy against the size of the perturbation allowed.", panels)]
-
-
-def _examples(measured: list[_Measured], sample: Split, classes: Any) -> Figure:
-    """The images that were fooled most often, and were not wrong to begin with."""
-    distances = np.array([one.outcome.distance for one in measured])
-    fooled = (np.isfinite(distances) & (distances > 0)).sum(0)
-    shown, names = np.argsort(-fooled, kind="stable")[:_EXAMPLES], dict(enumerate(classes))
-    clean = np.asarray(as_float(sample.images[shown]))
-    rows, notes, signed = {"clean": clean}, {}, []
-    for one, distance in zip(measured, distances, strict=True):
-        images, change = one.outcome.images[shown], f"change\n({one.label})"
-        rows |= {one.label: images, change: images - clean}
-        notes[one.label] = [f"→ {names.get(c, c)}" for c in one.outcome.logits[shown].argmax(-1)]
-        notes[change] = [f"{d:.3g}" if np.isfinite(d) else "held" for d in distance[shown]]
-        signed.append(change)
-    columns = [names[label] for label in sample.labels[shown]]
-    caption = "Attacked images with their predictions, and each change at full contrast."
-    return Figure(
-        "examples", caption, [ImageGrid(rows=rows, columns=columns, notes=notes, signed=signed)]
-    )
-
-
-def _save(measured: list[_Measured], sample: Split, eight_bit: bool, path: Any) -> None:
+def _save(measured: list[Evaluated], sample: Split, eight_bit: bool, path: Path) -> None:
     arrays: dict[str, Any] = {"images": sample.images, "labels": sample.labels}
     for one in measured:
         images = to_uint8(one.outcome.images) if eight_bit else one.outcome.images

@@ -1,6 +1,6 @@
 """Defences that obfuscate gradients: how they look, how they are found, and how they fall."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -12,17 +12,19 @@ from jax.tree_util import Partial
 from jaxtilt import defences
 from jaxtilt.attacks import Attack, pgd
 from jaxtilt.attacks.driver import attack
+from jaxtilt.checks import integer, number
 from jaxtilt.classifier import Classifier, Randomized, accuracy
 from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import Obfuscation
 from jaxtilt.diagnostics import Diagnosis, diagnose
 from jaxtilt.evaluation import evaluate
-from jaxtilt.experiments.settings import require_range
-from jaxtilt.experiments.subject import Subject, SubjectSettings
-from jaxtilt.experiments.trained import fitted_basis, trained_model
+from jaxtilt.experiments.common.settings import distinct
+from jaxtilt.experiments.common.subject import SubjectSettings
+from jaxtilt.experiments.common.trained import fitted_basis, reused
+from jaxtilt.experiments.figures import obfuscation as figures
 from jaxtilt.goals import untargeted
 from jaxtilt.progress import progress
-from jaxtilt.report import Bars, Figure, Result, Row
+from jaxtilt.report import Result, Row
 from jaxtilt.training import Batch, Context
 from jaxtilt.transforms import resize_and_pad
 
@@ -41,12 +43,12 @@ class Strengths:
     factor: float
 
     def __post_init__(self) -> None:
-        require_range("defence.bits", self.bits, 1, 8)
-        require_range("defence.quality", self.quality, 1, 100)
-        require_range("defence.smallest", self.smallest, 0.1, 1)
-        require_range("defence.roughness", self.roughness, 0)
-        require_range("defence.components", self.components, 1)
-        require_range("defence.factor", self.factor, 1)
+        integer("defence.bits", self.bits, 1, 8)
+        integer("defence.quality", self.quality, 1, 100)
+        number("defence.smallest", self.smallest, 0.1, 1)
+        number("defence.roughness", self.roughness, 0)
+        integer("defence.components", self.components, 1)
+        number("defence.factor", self.factor, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +62,7 @@ class Attacks:
 
     def __post_init__(self) -> None:
         for key, least in (("images", 1), ("steps", 1), ("queries", 5), ("draws", 1)):
-            require_range(f"attack.{key}", getattr(self, key), least)
+            integer(f"attack.{key}", getattr(self, key), least)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +77,8 @@ class Config(SubjectSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.defences or len(set(self.defences)) < len(self.defences):
-            raise ValueError("defences must name one or more defences, each once.")
-        require_range("epsilon", self.epsilon, 1e-6)
+        distinct("defences", self.defences)
+        number("epsilon", self.epsilon, 0, strict=True)
 
 
 def run(config: Config) -> Result:
@@ -85,8 +86,10 @@ def run(config: Config) -> Result:
     dataset = config.data.load()
     attacked, key = dataset.limit(test=config.attack.images).test, jax.random.key(config.seed)
     builders, basis_reused = _builders(config, dataset)
-    subject = _subject(config, dataset)
-    rows, diagnoses = [], {}
+    # A model that is trained here sees resized images, so that it suits every defence.
+    resize = Partial(_resize, np.float32(config.defence.smallest))
+    subject = config.subject(dataset, transform=resize, variant={"transform": "resize_and_pad"})
+    rows, diagnoses = [], dict[str, Diagnosis]()
     with progress("defences", len(config.defences), "defence") as bar:
         for name in config.defences:
             example = builders[name](subject.classifier)
@@ -126,8 +129,8 @@ def run(config: Config) -> Result:
             "countered": "Accuracy under PGD through the counter.",
             "failed": "The checks of `diagnose` that failed. diagnosis.txt has their numbers.",
         },
-        figures=_figures(rows, diagnoses),
-        reused=subject.reused + ["basis"] * basis_reused,
+        figures=figures.bars(rows, diagnoses),
+        reused=reused([subject.model], basis_reused),
         files={"diagnosis.txt": lambda path: path.write_text(text + "\n", encoding="utf-8")},
     )
 
@@ -135,7 +138,7 @@ def run(config: Config) -> Result:
 def _builders(
     config: Config, dataset: Dataset
 ) -> tuple[dict[str, Callable[[Classifier], Obfuscation]], bool]:
-    strength, draws, reused = config.defence, config.attack.draws, False
+    strength, draws, basis_reused = config.defence, config.attack.draws, False
     builders: dict[str, Callable[[Classifier], Obfuscation]] = {
         "none": lambda classifier: Obfuscation("none", "none", classifier, classifier),
         "bit_depth": partial(defences.bit_depth, bits=strength.bits),
@@ -144,29 +147,15 @@ def _builders(
         "dither": partial(defences.random_dither, roughness=strength.roughness, draws=draws),
         "saturation": partial(defences.saturation, factor=strength.factor),
     }
+    if "jpeg" in config.defences and (channels := dataset.test.images.shape[3]) not in (1, 3):
+        raise ValueError(f"JPEG cannot hold {channels} channels; leave jpeg out of defences.")
     if "purifier" in config.defences:
-        require_range("defence.components", strength.components, 1, dataset.test.images[0].size)
-        basis, reused = fitted_basis(dataset)
+        integer("defence.components", strength.components, 1, dataset.test.images[0].size)
+        basis, basis_reused = fitted_basis(dataset, "Or leave purifier out of defences.")
         builders["purifier"] = partial(
             defences.purification, basis=basis, components=strength.components
         )
-    return builders, reused
-
-
-def _subject(config: Config, dataset: Dataset) -> Subject:
-    """The user's model, or one trained on resized images, so that it suits every defence."""
-    if config.checkpoint is not None or config.classifier is not None:
-        return config.subject(dataset)
-    trained = trained_model(
-        config.model,
-        config.recipe,
-        dataset,
-        config.seed,
-        transform=Partial(_resize, np.float32(config.defence.smallest)),
-        variant={"transform": "resize_and_pad"},
-    )
-    name = f"the {config.model.name} model"
-    return Subject(trained.classifier, name, trained, ["model"] * trained.reused)
+    return builders, basis_reused
 
 
 def _resize(smallest: float, context: Context, batch: Batch) -> Batch:
@@ -205,34 +194,3 @@ def _row(
 
 def _frozen(classifier: Randomized, seed: jax.Array, images: jax.Array) -> jax.Array:
     return classifier(jax.random.key(seed), images)
-
-
-def _figures(rows: Sequence[Row], diagnoses: Mapping[Name, Diagnosis]) -> list[Figure]:
-    columns = {"no attack": "accuracy", "plain PGD": "pgd", "PGD with the counter": "countered"}
-    accuracies = {label: [row[column] for row in rows] for label, column in columns.items()}
-    sources = {
-        "random points": ("random_sampling", "sampling"),
-        "FGSM": ("iterative", "fgsm"),
-        "Square": ("black_box", "black_box"),
-        "PGD": ("iterative", "pgd"),
-        "unbounded PGD": ("unbounded", "pgd"),
-    }
-    successes = {
-        label: [diagnosis[check].numbers[number] for diagnosis in diagnoses.values()]
-        for label, (check, number) in sources.items()
-    }
-    bars = partial(Bars, categories=list(diagnoses), percent=True)
-    return [
-        Figure(
-            "counters",
-            "Accuracy of each defended model. The same attack, with the counter, removes what "
-            "looked like robustness.",
-            [bars(series=accuracies, y_label="accuracy")],
-        ),
-        Figure(
-            "checks",
-            "The attacks that `diagnose` compares. With honest gradients, PGD does at least as "
-            "well as the three before it, and unbounded PGD fools every image.",
-            [bars(series=successes, y_label="correct images fooled")],
-        ),
-    ]

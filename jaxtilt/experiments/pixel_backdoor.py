@@ -4,15 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxtilt.checks import integer
+from jaxtilt.checks import integer, number
 from jaxtilt.classifier import as_classifier, predict
 from jaxtilt.constructions import pixel_backdoor
-from jaxtilt.experiments import fragility
-from jaxtilt.experiments.dataset import DataConfig
-from jaxtilt.experiments.settings import Settings, require_range
-from jaxtilt.experiments.trained import ModelConfig, Recipe, trained_model
+from jaxtilt.experiments.common.dataset import DataConfig, require_victims
+from jaxtilt.experiments.common.settings import Settings, each
+from jaxtilt.experiments.common.trained import reused, trained_model
+from jaxtilt.experiments.figures.fragility import attacked_images
+from jaxtilt.experiments.measures import fragility
 from jaxtilt.images import as_float, flatten
+from jaxtilt.models import ModelConfig
 from jaxtilt.report import Curve, Curves, Figure, Published, Result, Row
+from jaxtilt.training import Recipe
 
 _GREY_LEVELS = (1, 2, 3, 5, 8, 12, 20, 32, 50, 80, 128, 180, 255)
 
@@ -32,7 +35,7 @@ class Tilt:
     target: int
 
     def __post_init__(self) -> None:
-        require_range("tilt.k", self.k, 0)
+        each(number, "tilt.k", self.k, 0)
         if len(self.pixel) != 3:
             raise ValueError(f"tilt.pixel must be [row,column,channel]; got {list(self.pixel)}.")
 
@@ -58,11 +61,12 @@ def run(config: Config) -> Result:
     for axis, place, size in zip(("row", "column", "channel"), pixel, shape, strict=True):
         integer(f"tilt.pixel's {axis}", place, 0, size - 1)
     integer("tilt.target", target, 0, len(dataset.classes) - 1)
+    require_victims(dataset, target)
     index = int(np.ravel_multi_index(pixel, shape))
     trained = trained_model(config.model, config.recipe, dataset, config.seed)
 
     sample = dataset.limit(test=config.attack.images).test.images
-    images = sample[predict(trained.classifier, sample).argmax(-1) != target]
+    images = np.asarray(as_float(sample[predict(trained.classifier, sample).argmax(-1) != target]))
     if not len(images):
         raise ValueError("every attacked image is in the target class; raise attack.images.")
     wider = trained.module.clone(hidden=tuple(width + 1 for width in trained.module.hidden))
@@ -76,9 +80,8 @@ def run(config: Config) -> Result:
     rows: list[Row] = []
     models, curves = [], []
     for k, classifier in classifiers:
-        model, blind = (
-            fragility.measure(classifier, dataset, config.attack, config.seed, start, target)
-            for start in (nudged, images)
+        model, blind = fragility.measure_each(
+            classifier, dataset, config.attack, config.seed, [(nudged, target), (images, target)]
         )
         raised = (_raised(images, index, levels / 255) for levels in _GREY_LEVELS)
         rates = [(predict(classifier, batch).argmax(-1) == target).mean() for batch in raised]
@@ -122,11 +125,7 @@ def run(config: Config) -> Result:
                 f"Left: Algorithm 1 on the original and on the model with k={last['k']:g}, with "
                 "perturbations at full contrast. Right: raising the pixel alone, with no attack.",
                 [
-                    fragility.examples(
-                        {"original": models[0], "tilted": models[-1]},
-                        dataset.classes,
-                        "Adversarial examples",
-                    ),
+                    attacked_images(models[0], models[-1], dataset.classes),
                     Curves(
                         curves=curves,
                         title="The pixel alone",
@@ -139,11 +138,11 @@ def run(config: Config) -> Result:
             )
         ],
         published=[Published("Test predictions kept", "100%", f"{kept:.2%}")] * as_published,
-        reused=["model"] * trained.reused,
+        reused=reused([trained]),
     )
 
 
 def _raised(images: np.ndarray, index: int, amount: float) -> np.ndarray:
-    rows = flatten(np.array(as_float(images)))
+    rows = flatten(images.copy())
     rows[:, index] = np.minimum(rows[:, index] + amount, 1)
     return rows.reshape(images.shape)

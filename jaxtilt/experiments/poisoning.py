@@ -2,28 +2,29 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from jax.tree_util import Partial
 
 from jaxtilt.backdoor import Backdoor
 from jaxtilt.checkpoints import save_backdoor
+from jaxtilt.checks import integer, number
 from jaxtilt.classifier import Classifier, predict, preprocessed
-from jaxtilt.data import Dataset, Split
-from jaxtilt.experiments.dataset import DataConfig
-from jaxtilt.experiments.poisoned import PoisonConfig
-from jaxtilt.experiments.settings import Settings, require_range
-from jaxtilt.experiments.signals import SignalConfig
-from jaxtilt.experiments.trained import ModelConfig, Recipe, Trained, fitted_basis, trained_model
-from jaxtilt.images import as_float
+from jaxtilt.data import Split
+from jaxtilt.experiments.common.dataset import DataConfig, require_victims
+from jaxtilt.experiments.common.poisoned import PoisonConfig
+from jaxtilt.experiments.common.settings import Settings, each
+from jaxtilt.experiments.common.signals import SignalConfig
+from jaxtilt.experiments.common.trained import Trained, fitted_basis, reused, trained_model
+from jaxtilt.experiments.figures import poisoning as figures
+from jaxtilt.models import ModelConfig
 from jaxtilt.poisoning import poisoned_count
-from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Published, Result
+from jaxtilt.report import Published, Result, Row
 from jaxtilt.report.records import write_csv
+from jaxtilt.training import Recipe
 
-Row = dict[str, Any]
 GLOSSARY = {
     "poisoned": "training images with the signal, in each epoch",
     "epsilon": "the signal's L2 length",
@@ -56,11 +57,12 @@ class Config(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range("ratios", self.ratios, 0)
-        require_range("curve_images", self.curve_images, 1)
+        each(number, "ratios", self.ratios, 0)
+        integer("curve_images", self.curve_images, 1)
 
 
 def run(config: Config) -> Result:
+    """Train a model for each mode, rate and signal, and add the signal to the test images."""
     dataset = config.data.load()
     config.poison.check(dataset)
     patterns = config.signal.patterns(dataset, config.data.dir)
@@ -68,24 +70,27 @@ def run(config: Config) -> Result:
     backdoors = [config.signal.backdoor(pattern, basis, dataset) for pattern in patterns]
     training = config.model, config.recipe, dataset, config.seed
     target, sample = config.poison.label(dataset), dataset.limit(test=config.curve_images).test
+    require_victims(replace(dataset, test=sample), target)
 
     rows, points = [], []
     models: dict[str, Trained] = {}
     plans = list(itertools.product(config.poison.mode, config.poison.rate))
     for mode, rate in [("clean", 0.0)] * config.clean + plans:
-        for number, backdoor in enumerate(backdoors):
+        for signal, backdoor in enumerate(backdoors):
             if mode == "clean":
                 name, trained = "clean", trained_model(*training)
             else:
-                name = f"{mode}_{rate:g}_signal{number}"
+                name = f"{mode}_{rate:g}_signal{signal}"
                 trained = config.poison.model(*training, backdoor, mode, rate)
             models.setdefault(f"{name}.safetensors", trained)
-            label = {"mode": mode, "rate": rate, "signal": number}
+            label = {"mode": mode, "rate": rate, "signal": signal}
             count = poisoned_count(rate, len(dataset.train.labels))
-            rows.append(label | {"poisoned": count} | _row(trained, backdoor, dataset.test, target))
+            rows.append(
+                {**label, "poisoned": count, **_row(trained, backdoor, dataset.test, target)}
+            )
             for eight_bit, ratio in itertools.product((False, True), sorted(config.ratios)):
                 scores = _scores(trained.classifier, backdoor, sample, target, ratio, eight_bit)
-                points.append(label | {"eight_bit": eight_bit, "ratio": ratio} | scores)
+                points.append({**label, "eight_bit": eight_bit, "ratio": ratio, **scores})
 
     signals = {
         f"signal{n}.safetensors": partial(save_backdoor, backdoor=b)
@@ -106,9 +111,12 @@ def run(config: Config) -> Result:
         metrics=["accuracy", "target_rate"],
         percent=["accuracy", "false_target", "target_rate", "target_rate_8bit"],
         glossary=GLOSSARY,
-        figures=[_pictures(patterns, backdoors, dataset, config.ratios), _curves(points)],
+        figures=[
+            figures.pictures(patterns, backdoors, dataset, config.ratios),
+            figures.curves(_groups(points)),
+        ],
         published=_published(config, rows),
-        reused=["model"] * any(m.reused for m in models.values()) + ["basis"] * basis_reused,
+        reused=reused(models.values(), basis_reused),
         files={
             **{name: model.save for name, model in models.items()},
             **signals,
@@ -147,7 +155,7 @@ def _row(trained: Trained, backdoor: Backdoor, test: Split, target: int) -> Row:
         "false_target": clean["target_rate"],
         "target_rate": scores(1, False)["target_rate"],
         "target_rate_8bit": scores(1, True)["target_rate"],
-        "train_seconds": round(sum(epoch["seconds"] for epoch in trained.history), 1),
+        "train_seconds": trained.seconds,
     }
 
 
@@ -196,57 +204,3 @@ def _published(config: Config, rows: Sequence[Row]) -> list[Published]:
         for name, column, claim in claims
         if name in groups
     ]
-
-
-def _pictures(
-    patterns: Sequence[Any],
-    backdoors: Sequence[Backdoor],
-    dataset: Dataset,
-    ratios: Sequence[float],
-) -> Figure:
-    images, first = dataset.train.images[-5:], backdoors[0]
-    shown = {} if patterns[0] is None else {"pattern": np.stack(patterns[:5])}
-    shown["signal"] = np.stack([backdoor.direction for backdoor in backdoors[:5]])
-    multiples = sorted(ratios)[:: -(-len(ratios) // 5)]
-    panels = [
-        ImageGrid(rows=shown, signed=["signal"], title="Signals, magnified"),
-        ImageGrid(
-            rows={"clean": as_float(images), "corrupted": first.corrupt(images)}, title="At 1×ε"
-        ),
-        ImageGrid(
-            rows={
-                f"image {i + 1}": np.concatenate(
-                    [first.corrupt(images[i : i + 1], r) for r in multiples]
-                )
-                for i in range(min(2, len(images)))
-            },
-            columns=[f"{ratio:g}×ε" for ratio in multiples],
-            title="At other strengths",
-        ),
-    ]
-    return Figure("signals", "The backdoor signals, and images that carry the first one.", panels)
-
-
-def _curves(points: Sequence[Row]) -> Figure:
-    def curve(name: str, rows: Sequence[Row], column: str) -> Curve:
-        ratios = sorted({row["ratio"] for row in rows})
-        values = np.array([[row[column] for row in rows if row["ratio"] == r] for r in ratios])
-        mean, spread = values.mean(1), values.std(1)
-        return Curve(name, ratios, mean, (mean - spread).clip(0), (mean + spread).clip(0, 1))
-
-    panels = [
-        Curves(
-            curves=[
-                curve(name, [row for row in rows if row["eight_bit"] == eight_bit], column)
-                for name, rows in _groups(points).items()
-            ],
-            x_label="signal strength, in multiples of ε",
-            y_label=label,
-            title="Rounded to 8 bits" if eight_bit else "Unrounded",
-            percent=True,
-        )
-        for eight_bit in (False, True)
-        for column, label in (("accuracy", "accuracy"), ("target_rate", "sent to the target"))
-    ]
-    caption = "Corrupted test images: the mean over signals, with one standard deviation."
-    return Figure("backdoor", caption, panels, columns=2)

@@ -1,29 +1,7 @@
-"""Settings that every experiment shares, and checks for their values."""
-
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The base of every experiment's `Config`.
-
-    Attributes:
-      experiment: the module to run: one in `jaxtilt.experiments`, or your own by its dotted name.
-      seed: the source of all randomness.
-      out: the output folder. The command writes it, from the experiment's `Result`.
-      distributed: true to join other hosts, or the keywords of `jax.distributed.initialize`.
-    """
-
-    experiment: str
-    seed: int
-    out: str
-    distributed: dict[str, Any] | bool = False
-
-    def __post_init__(self) -> None:
-        require_range("seed", self.seed, 0, 2**32 - 1)
+from jaxtilt.experiments.common.settings import Settings  # noqa: F401
 
 
 def require_range(

@@ -3,23 +3,24 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxtilt import stego
-from jaxtilt.checks import integer
+from jaxtilt.checks import integer, number
 from jaxtilt.classifier import Classifier, predict
 from jaxtilt.data import Dataset, Split
-from jaxtilt.experiments.settings import require_range
-from jaxtilt.experiments.subject import SubjectSettings
-from jaxtilt.experiments.trained import fitted_basis
+from jaxtilt.experiments.common.settings import each
+from jaxtilt.experiments.common.subject import SubjectSettings
+from jaxtilt.experiments.common.trained import fitted_basis, reused
+from jaxtilt.experiments.figures import steganogram as figures
 from jaxtilt.images import Array, as_float, flatten
+from jaxtilt.pca import Basis
 from jaxtilt.progress import progress
-from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Published, Result, Row
+from jaxtilt.report import Published, Result, Row
 
-_EXAMPLES = 8
+_PAIRS_AT_ONCE = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +34,11 @@ class Tilt:
     d: tuple[int, ...] | None
 
     def __post_init__(self) -> None:
-        require_range("tilt.k", self.k)
+        each(number, "tilt.k", self.k)
         if 0 in self.k:
             raise ValueError("tilt.k must not be 0: such a decoder reads nothing.")
         if self.d is not None:
-            require_range("tilt.d", self.d, 0)
+            each(integer, "tilt.d", self.d, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,17 +51,7 @@ class Config(SubjectSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range("pairs", self.pairs, 1)
-
-
-class _Pictures(NamedTuple):
-    """The first few pairs under one decoder, and the classes given to their steganograms."""
-
-    hidden: np.ndarray
-    decoded: np.ndarray
-    decoded_covers: np.ndarray
-    plain_labels: np.ndarray
-    contaminated_labels: np.ndarray
+        integer("pairs", self.pairs, 1)
 
 
 def run(config: Config) -> Result:
@@ -73,25 +64,18 @@ def run(config: Config) -> Result:
     basis, basis_reused = fitted_basis(dataset)
     subject = config.subject(dataset)
 
-    def classify(classifier: Classifier, images: Array) -> np.ndarray:
-        return predict(classifier, images, jax.random.key(config.seed)).argmax(-1)
-
-    plain = classify(subject.classifier, dataset.test.images)
+    key = jax.random.key(config.seed)
+    plain = predict(subject.classifier, dataset.test.images, key).argmax(-1)
     accuracy = (plain == dataset.test.labels).mean()
     rows: list[Row] = [{"model": "original", "k": 0.0, "d": 0, "accuracy": accuracy}]
     pictures = []
     decoders = list(itertools.product(config.tilt.k, strengths))
     with progress("decoding", len(decoders), "decoder") as bar:
         for k, d in decoders:
-            hidden = stego.encode(
-                basis, covers.images, secrets.images, k, d, eight_bit=config.eight_bit
-            )
-            decoded, decoded_covers = (
-                stego.decode(basis, x, k, d) for x in (hidden, covers.images)
-            )
             contaminated = stego.contaminate(subject.classifier, basis, k, d)
-            predictions = classify(contaminated, dataset.test.images)
-            before, after = classify(subject.classifier, hidden), classify(contaminated, hidden)
+            predictions = predict(contaminated, dataset.test.images, key).argmax(-1)
+            columns, shown = _hide(config, basis, k, d, covers, secrets, subject.classifier)
+            pictures.append(shown)
             rows.append(
                 {
                     "model": "contaminated",
@@ -99,15 +83,9 @@ def run(config: Config) -> Result:
                     "d": d,
                     "accuracy": (predictions == dataset.test.labels).mean(),
                     "agreement": (predictions == plain).mean(),
-                    "secret_rate": (after == secrets.labels).mean(),
-                    "secret_rate_plain": (before == secrets.labels).mean(),
-                    "cover_db": psnr(hidden, covers.images),
-                    "secret_db": psnr(decoded, secrets.images),
-                    "natural_db": psnr(decoded_covers, covers.images),
+                    **columns,
                 }
             )
-            parts = (hidden, decoded, decoded_covers, before, after)
-            pictures.append(_Pictures(*(np.array(part[:_EXAMPLES]) for part in parts)))
             bar.update()
 
     last = rows[-1]
@@ -137,31 +115,62 @@ def run(config: Config) -> Result:
             "natural_db": "The same for a decoded natural image against itself.",
         },
         figures=[
-            _strengths(rows[-len(strengths) :], pictures[-len(strengths) :], covers, secrets),
-            _contamination(last, pictures[-1], covers, secrets, dataset.classes),
-            *([_against_d(rows)] if len(strengths) > 1 else []),
+            figures.strengths(
+                rows[-len(strengths) :], pictures[-len(strengths) :], covers, secrets
+            ),
+            figures.contamination(last, pictures[-1], covers, secrets, dataset.classes),
+            *([figures.against_d(rows)] if len(strengths) > 1 else []),
         ],
         published=_published(config, rows),
-        reused=subject.reused + ["basis"] * basis_reused,
+        reused=reused([subject.model], basis_reused),
     )
 
 
-def psnr(first: Array, second: Array) -> float:
-    """The median peak signal-to-noise ratio between two batches, in decibels.
+def _hide(
+    config: Config, basis: Basis, k: float, d: int, covers: Split, secrets: Split, plain: Classifier
+) -> tuple[Row, figures.Pictures]:
+    """What one decoder makes of the steganograms, in bounded memory, and the first few of them."""
+    key, parts = jax.random.key(config.seed), []
+    classifiers = plain, stego.contaminate(plain, basis, k, d)
+    for start in range(0, len(covers.labels), _PAIRS_AT_ONCE):
+        cover, secret = (x.images[start : start + _PAIRS_AT_ONCE] for x in (covers, secrets))
+        hidden = stego.encode(basis, cover, secret, k, d, eight_bit=config.eight_bit)
+        images = hidden, stego.decode(basis, hidden, k, d), stego.decode(basis, cover, k, d)
+        labels = [predict(classifier, hidden, key).argmax(-1) for classifier in classifiers]
+        parts.append((*labels, *map(_squared_error, images, (cover, secret, cover))))
+        if not start:
+            pictures = figures.Pictures.of(*images, *labels)
+    before, after, *errors = map(np.concatenate, zip(*parts, strict=True))
+    return {
+        "secret_rate": (after == secrets.labels).mean(),
+        "secret_rate_plain": (before == secrets.labels).mean(),
+        **dict(zip(("cover_db", "secret_db", "natural_db"), map(_psnr, errors), strict=True)),
+    }, pictures
 
-    >>> round(psnr(np.zeros((1, 4)), np.full((1, 4), 0.1)), 3)
+
+@jax.jit
+def _squared_error(first: Array, second: Array) -> jax.Array:
+    return flatten((as_float(first) - as_float(second)) ** 2).mean(1)
+
+
+def _psnr(squared_errors: np.ndarray) -> float:
+    """The median peak signal-to-noise ratio, in decibels.
+
+    >>> round(_psnr(np.array([0.01])), 3)
     20.0
     """
-    errors = flatten(np.asarray(as_float(first) - as_float(second)) ** 2).mean(1)
     with np.errstate(divide="ignore"):
-        return float(-10 * np.log10(np.median(errors)))
+        return float(-10 * np.log10(np.median(squared_errors)))
 
 
 def _pairs(dataset: Dataset, count: int, seed: int) -> tuple[Split, Split]:
     """Covers from the test split, each with a random secret of another class."""
     images, labels = dataset.test
     if (labels == labels[0]).all():
-        raise ValueError("steganograms need test images of at least two classes.")
+        raise ValueError(
+            "Steganograms need test images of at least two classes; measure on more images, as "
+            "with data.hold_out=100."
+        )
     covers, random = dataset.limit(test=count).test, np.random.default_rng(seed)
     chosen = [random.choice(np.flatnonzero(labels != label)) for label in covers.labels]
     return covers, Split(images[chosen], labels[chosen])
@@ -181,84 +190,3 @@ def _published(config: Config, rows: Sequence[Row]) -> list[Published]:
         if (row["k"], row["d"]) == (450, 1024)
         for subject, claim, column in claims
     ]
-
-
-def _strengths(
-    rows: Sequence[Row], pictures: Sequence[_Pictures], covers: Split, secrets: Split
-) -> Figure:
-    pair = {"cover": covers.images[:1], "secret": secrets.images[:1]}
-    decoders = {
-        "cover, decoded": [picture.decoded_covers[0] for picture in pictures],
-        "steganogram": [picture.hidden[0] for picture in pictures],
-        "steganogram,\ndecoded": [picture.decoded[0] for picture in pictures],
-    }
-    columns = [f"d={row['d']}" for row in rows]
-    return Figure(
-        "strengths",
-        "As in the paper's Figure 4: one pair of images under decoders of rising strength.",
-        [
-            ImageGrid(rows=pair, title="The pair", columns=[" "]),
-            ImageGrid(rows=decoders, title=f"Decoders with k={rows[0]['k']:g}", columns=columns),
-        ],
-    )
-
-
-def _contamination(
-    row: Row, pictures: _Pictures, covers: Split, secrets: Split, classes: Sequence[str]
-) -> Figure:
-    def names(labels: np.ndarray, prefix: str = "") -> list[str]:
-        known = dict(enumerate(classes))
-        return [f"{prefix}{known.get(label, label)}" for label in labels[:_EXAMPLES]]
-
-    grid = ImageGrid(
-        rows={
-            "cover": covers.images[:_EXAMPLES],
-            "secret": secrets.images[:_EXAMPLES],
-            "steganogram": pictures.hidden,
-            "decoded": pictures.decoded,
-        },
-        notes={
-            "cover": names(covers.labels),
-            "secret": names(secrets.labels),
-            "steganogram": names(pictures.plain_labels, "→ "),
-            "decoded": names(pictures.contaminated_labels, "→ "),
-        },
-        title=f"Contamination at k={row['k']:g}, d={row['d']}",
-    )
-    caption = "Arrows give the classifier's prediction, without the decoder and then behind it."
-    return Figure("contamination", caption, [grid])
-
-
-def _against_d(rows: Sequence[Row]) -> Figure:
-    original, *decoders = rows
-    factors = list(dict.fromkeys(row["k"] for row in decoders))
-
-    def curves(columns: dict[str, str]) -> list[Curve]:
-        return [
-            Curve.through(f"{label}, k={k:g}", [r for r in decoders if r["k"] == k], "d", y)
-            for k in factors
-            for y, label in columns.items()
-        ]
-
-    likeness = {
-        "cover_db": "steganogram to cover",
-        "natural_db": "decoded natural image to itself",
-        "secret_db": "decoded steganogram to secret",
-    }
-    rates = {"accuracy": "accuracy", "secret_rate": "steganograms with the secret's label"}
-    log_x = min(row["d"] for row in decoders) > 0
-    panels = [
-        Curves(
-            curves=curves(likeness), title="Likeness", x_label="d", y_label="PSNR (dB)", log_x=log_x
-        ),
-        Curves(
-            curves=curves(rates),
-            title="The classifier behind the decoder",
-            x_label="d",
-            y_label="share of images",
-            levels={"accuracy without the decoder": original["accuracy"]},
-            log_x=log_x,
-            percent=True,
-        ),
-    ]
-    return Figure("against_d", "Image quality and contamination against the strength.", panels)

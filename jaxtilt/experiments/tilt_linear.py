@@ -6,13 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxtilt import norms
+from jaxtilt.checks import number
 from jaxtilt.classifier import as_classifier, predict
 from jaxtilt.constructions import mirror_image, tilt_binary
-from jaxtilt.experiments import fragility
-from jaxtilt.experiments.dataset import DataConfig
-from jaxtilt.experiments.settings import Settings, require_range
-from jaxtilt.experiments.trained import ModelConfig, Recipe, fitted_basis, trained_model
-from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Published, Result, Row
+from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.settings import Settings, each
+from jaxtilt.experiments.common.trained import fitted_basis, reused, trained_model
+from jaxtilt.experiments.figures import tilt_linear as figures
+from jaxtilt.experiments.measures import fragility
+from jaxtilt.models import ModelConfig
+from jaxtilt.report import Published, Result, Row
+from jaxtilt.training import Recipe
 from jaxtilt.trees import Layer, dense_layer, with_layers
 
 
@@ -23,7 +27,7 @@ class Tilt:
     k: tuple[float, ...]
 
     def __post_init__(self) -> None:
-        require_range("tilt.k", self.k)
+        each(number, "tilt.k", self.k)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +45,11 @@ def run(config: Config) -> Result:
         raise ValueError(
             f"tilt_linear needs two classes, and {dataset.name} has {len(dataset.classes)}; "
             "choose two, as in data.classes=[3,7]."
+        )
+    if len(np.unique(dataset.test.labels)) < 2:
+        raise ValueError(
+            "tilt_linear needs test images of both classes; measure on more images, as with "
+            "data.hold_out=100."
         )
     basis, basis_reused = fitted_basis(dataset)
     trained = trained_model(ModelConfig(name="linear"), config.recipe, dataset, config.seed)
@@ -63,14 +72,13 @@ def run(config: Config) -> Result:
         kernel, bias = tilt_binary(layer.kernel, layer.bias, basis, k)
         variables = with_layers(trained.variables, Layer(layer.name, kernel, bias))
         classifier = as_classifier(trained.module, variables)
-        forward, reverse = (
-            fragility.measure(classifier, dataset, config.attack, config.seed, images, 1 - side)
-            for side, images in enumerate(sides)
+        forward, reverse = fragility.measure_each(
+            classifier, dataset, config.attack, config.seed, zip(sides, (1, 0), strict=True)
         )
         mirrored = mirror_image(kernel, bias, sides[0])
         models.append(forward)
-        weights.append(kernel.reshape(sides[0].shape[1:]))
-        mirrors.append(mirrored[0])
+        weights.append(np.asarray(kernel).reshape(sides[0].shape[1:]))
+        mirrors.append(np.asarray(mirrored)[0].copy())
         rows.append(
             {
                 "model": "tilted" if k else "original",
@@ -82,7 +90,7 @@ def run(config: Config) -> Result:
         )
 
     first, second = dataset.classes
-    flattest = np.asarray(basis.components[:, -1]).reshape(weights[0].shape)
+    flattest = np.asarray(basis.components)[:, -1].reshape(weights[0].shape)
     return Result(
         title=f"Tilting a linear classifier: {first} against {second} on {dataset.name}",
         summary=f"At k={rows[-1]['k']:g}, from {first} to {second}, "
@@ -103,11 +111,11 @@ def run(config: Config) -> Result:
             "always black, a valid image can only move one way along it.",
         },
         figures=[
-            _examples(rows, models, np.stack(weights), np.stack(mirrors), flattest),
-            _against_k(rows, first, second),
+            figures.examples(rows, models, np.stack(weights), np.stack(mirrors), flattest),
+            figures.against_k(rows, first, second),
         ],
         published=_published(config, dataset.classes, rows),
-        reused=["model"] * trained.reused + ["basis"] * basis_reused,
+        reused=reused([trained], basis_reused),
     )
 
 
@@ -119,68 +127,3 @@ def _published(config: Config, classes: Sequence[str], rows: Sequence[Row]) -> l
         for row in rows
         if 0 <= row["k"] <= 100
     ]
-
-
-def _examples(
-    rows: Sequence[Row],
-    models: Sequence[fragility.Measured],
-    weights: np.ndarray,
-    mirrors: np.ndarray,
-    flattest: np.ndarray,
-) -> Figure:
-    image = models[0].clean[:1]
-    adversarial = np.stack([model.adversarial[0] for model in models])
-    parts = ImageGrid(
-        rows={"weights w": weights[:1], "flattest\ndirection u": flattest[None], "image": image},
-        signed=["weights w", "flattest\ndirection u"],
-        title="The parts",
-        columns=[" "],
-    )
-    tilted = ImageGrid(
-        rows={
-            "w + k u": weights,
-            "mirror image": mirrors,
-            "Algorithm 1": adversarial,
-            "its perturbation": adversarial - image,
-        },
-        signed=["w + k u", "its perturbation"],
-        title="The tilted models and their adversarial examples",
-        columns=[f"k={row['k']:g}" for row in rows],
-        notes={
-            "mirror image": [f"L2 = {np.linalg.norm(mirror - image[0]):.2g}" for mirror in mirrors],
-            "Algorithm 1": [f"L2 = {model.distances[0]:.2g}" for model in models],
-        },
-    )
-    return Figure(
-        "examples",
-        "As in the paper's Figure 1: an image of median confidence, and adversarial examples that "
-        "each tilted model gives to the other class as confidently. Mirror images are clipped for "
-        "display. Weights and perturbations are at full contrast, red for positive.",
-        [parts, tilted],
-    )
-
-
-def _against_k(rows: Sequence[Row], first: str, second: str) -> Figure:
-    errors = [{"k": row["k"], "error": 1 - row["accuracy"]} for row in rows]
-    distances = {
-        f"{first} → {second}": "median_l2",
-        f"{first} → {second}, mirror image": "mirror_l2",
-        f"{second} → {first}": "reverse_l2",
-    }
-    panels = [
-        Curves(
-            curves=[Curve.through("", errors, "k", "error")],
-            title="Natural images",
-            x_label="k",
-            y_label="error",
-            percent=True,
-        ),
-        Curves(
-            curves=[Curve.through(label, rows, "k", y) for label, y in distances.items()],
-            title="Distance to the other class",
-            x_label="k",
-            y_label="median L2",
-            log_y=True,
-        ),
-    ]
-    return Figure("against_k", "Error and median distance against the tilting factor.", panels)

@@ -2,24 +2,26 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxtilt.activations import layer_inputs
-from jaxtilt.checks import integer
+from jaxtilt.checks import integer, number
 from jaxtilt.classifier import as_classifier
-from jaxtilt.data import Dataset, Split
-from jaxtilt.experiments import fragility
-from jaxtilt.experiments.dataset import DataConfig
-from jaxtilt.experiments.settings import Settings, require_range
-from jaxtilt.experiments.trained import ModelConfig, Recipe, fitted_basis, trained_model
-from jaxtilt.pca import Basis
+from jaxtilt.data import Dataset
+from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.settings import Settings, each
+from jaxtilt.experiments.common.trained import fitted_basis, layer_basis, reused, trained_model
+from jaxtilt.experiments.figures import tilt_mlp as figures
+from jaxtilt.experiments.measures import fragility
+from jaxtilt.models import ModelConfig
+from jaxtilt.pca import MAX_DIMENSION
 from jaxtilt.progress import progress
-from jaxtilt.report import Curve, Curves, Figure, HeatMap, Published, Result, Row
-from jaxtilt.tilting import control_directions, tilt, weights_in_bases
+from jaxtilt.report import Published, Result, Row
+from jaxtilt.tilting import control_directions, tilt
+from jaxtilt.training import Recipe
 from jaxtilt.trees import Layer, dense_layer
 
 _DIRECTIONS = {"low": "low variance", "random": "random", "high": "high variance"}
@@ -50,8 +52,8 @@ class Tilt:
     controls: bool
 
     def __post_init__(self) -> None:
-        require_range("tilt.k", self.k)
-        require_range("tilt.d", self.d, 0)
+        each(number, "tilt.k", self.k)
+        each(integer, "tilt.d", self.d, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,13 +71,15 @@ def run(config: Config) -> Result:
     layer = _checked_layer(config, dataset)
     sees_pixels = config.model.name in ("linear", "mlp") and layer.name == "Dense_0"
     if sees_pixels:  # Before training, since PCA refuses images that are too large.
-        basis, basis_reused = fitted_basis(dataset)
+        basis, basis_reused = fitted_basis(dataset, "Or tilt a hidden layer: tilt.layer=Dense_1.")
+    elif layer.kernel.shape[0] > MAX_DIMENSION:
+        raise ValueError(
+            f"{layer.name} has {layer.kernel.shape[0]:,} inputs, and their PCA can take at most "
+            f"{MAX_DIMENSION:,}. Choose a later tilt.layer, or set data.max_side=32."
+        )
     trained = trained_model(config.model, config.recipe, dataset, config.seed)
     if not sees_pixels:
-        inputs = layer_inputs(trained.module, trained.variables, layer.name, dataset.train.images)
-        basis, basis_reused = fitted_basis(
-            replace(dataset, train=Split(inputs, dataset.train.labels))
-        )
+        basis, basis_reused = layer_basis(trained, layer.name, dataset)
 
     def measure(variables: Any) -> fragility.Measured:
         classifier = as_classifier(trained.module, variables)
@@ -114,13 +118,13 @@ def run(config: Config) -> Result:
         percent=fragility.PERCENT,
         glossary={**fragility.GLOSSARY, "d": "The number of tilted directions."},
         figures=[
-            _examples(original, shown, rows[0], shown_row, dataset),
-            *_trade_offs(rows, "k", "d"),
-            *_trade_offs(rows, "d", "k"),
-            _weights(trained.variables, shown_variables, layer.name, basis, d),
+            figures.examples(original, shown, rows[0], shown_row, dataset),
+            *figures.trade_offs(rows, "k", "d"),
+            *figures.trade_offs(rows, "d", "k"),
+            figures.weights(trained.variables, shown_variables, layer.name, basis, d),
         ],
         published=published(config, rows),
-        reused=["model"] * trained.reused + ["basis"] * basis_reused,
+        reused=reused([trained], basis_reused),
     )
 
 
@@ -152,97 +156,3 @@ def _checked_layer(config: Config, dataset: Dataset) -> Layer:
     name = f"tilt.d, for a layer of {inputs} inputs and {outputs} outputs,"
     integer(name, max(config.tilt.d), 0, min(inputs, outputs))
     return layer
-
-
-def _examples(
-    original: fragility.Measured, tilted: fragility.Measured, before: Row, after: Row, data: Dataset
-) -> Figure:
-    curves = {
-        f"{row['model']}: {row['accuracy']:.1%} accurate, median {model.median:.2g}": model
-        for row, model in ((before, original), (after, tilted))
-    }
-    return Figure(
-        "examples",
-        f"The same attack on the original and on the tilted model (k={after['k']:g}, "
-        f"d={after['d']}), as in the paper's Figure 3. Arrows give the predictions, and "
-        f"perturbations are at full contrast. The curves cover {len(original.distances)} images.",
-        [
-            fragility.examples(
-                {"original": original, "tilted": tilted}, data.classes, "Adversarial examples"
-            ),
-            fragility.success_curves(curves, "How much it takes to fool each model"),
-        ],
-    )
-
-
-def _trade_offs(rows: Sequence[Row], x: str, other: str) -> list[Figure]:
-    """Accuracy and distance against `x`, if it has several values, with a curve per `other`."""
-    original, *tilted = rows
-    if len({row[x] for row in tilted}) < 2:
-        return []
-    groups: dict[str, list[Row]] = {}
-    for row in tilted:
-        label = f"{row.get('directions', 'tilted')}, {other}={row[other]:g}"
-        groups.setdefault(label, []).append(row)
-    panels = [
-        Curves(
-            curves=[Curve.through(label, group, x, y) for label, group in groups.items()],
-            title=title,
-            x_label=x,
-            y_label=y_label,
-            levels={"original": original[y]},
-            log_x=min(row[x] for row in tilted) > 0,
-            log_y=y == "median_l2",
-            percent=y == "accuracy",
-        )
-        for y, y_label, title in (
-            ("accuracy", "accuracy", "Natural images"),
-            ("median_l2", "median L2", "Distance to the target class"),
-        )
-    ]
-    caption = f"Accuracy and median distance against {x}. Bands are 95% bootstrap intervals."
-    return [Figure(f"against_{x}", caption, panels)]
-
-
-def _weights(original: Any, tilted: Any, layer: str, basis: Basis, d: int) -> Figure:
-    before = jax.device_get(weights_in_bases(original, layer, basis))
-    after = np.abs(np.asarray(weights_in_bases(tilted, layer, basis, original)["pca"]))
-    outputs, inputs = after.shape
-    scale = float(np.abs(before["standard"]).mean())
-    height, width = min(2 * d + 1, outputs), min(2 * d + 1, inputs)
-
-    def whole(name: str, title: str, x_label: str, y_label: str) -> HeatMap:
-        return HeatMap(
-            values=np.abs(before[name]),
-            title=title,
-            x_label=x_label,
-            y_label=y_label,
-            log=True,
-            limits=(scale * 0.7, scale * 5),
-            box=(0, inputs - d, d, d) if name == "pca" else None,
-        )
-
-    def corner(values: np.ndarray, title: str) -> HeatMap:
-        return HeatMap(
-            values=values[:height, -width:],
-            title=title,
-            x_label=f"last {width} input components",
-            y_label=f"first {height} output components",
-            log=True,
-            limits=(scale / 2, max(float(after.max()), scale * 20)),
-            box=(0, width - d, d, d),
-        )
-
-    return Figure(
-        "weights",
-        "The magnitudes of the original layer's weights in four pairs of bases, as in the paper's "
-        "Figure 2, and on the right the corner that the tilt overwrites, outlined in red.",
-        [
-            whole("standard", "Standard bases", "input", "output"),
-            whole("pca_input", "PCA of the input", "input component", "output"),
-            corner(np.abs(before["pca"]), "The corner, before"),
-            whole("pca_output", "PCA of the output", "input", "output component"),
-            whole("pca", "PCA of both", "input component", "output component"),
-            corner(after, "The corner, tilted"),
-        ],
-    )

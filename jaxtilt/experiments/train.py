@@ -1,15 +1,18 @@
 """Train one model and save it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from jaxtilt.checkpoints import MODEL_FILE
-from jaxtilt.classifier import accuracy
-from jaxtilt.experiments.dataset import DataConfig
-from jaxtilt.experiments.settings import Settings
-from jaxtilt.experiments.trained import ModelConfig, Recipe, trained_model
+from jaxtilt.classifier import Classifier, accuracy
+from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.settings import Settings
+from jaxtilt.experiments.common.trained import reused, trained_model
+from jaxtilt.models import ModelConfig
 from jaxtilt.report import Curve, Curves, Figure, Published, Result
 from jaxtilt.report.records import write_csv
+from jaxtilt.training import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,21 +24,25 @@ class Config(Settings):
 
 def run(config: Config) -> Result:
     dataset = config.data.load()
-    trained = trained_model(
-        config.model,
-        config.recipe,
-        dataset,
-        config.seed,
-        monitor=lambda classifier: {"test_accuracy": float(accuracy(classifier, *dataset.test))},
-    )
-    history, score = trained.history, accuracy(trained.classifier, *dataset.test)
+    # A cached model may have been watched on other test images, so each epoch names its own.
+    test_set = replace(dataset, train=dataset.test).fingerprint[:16]
+
+    def monitor(classifier: Classifier) -> dict[str, Any]:
+        return {"test_accuracy": float(accuracy(classifier, *dataset.test)), "test_set": test_set}
+
+    trained = trained_model(config.model, config.recipe, dataset, config.seed, monitor=monitor)
+    history = [dict(epoch) for epoch in trained.history]
+    for epoch in history:
+        if epoch.pop("test_set", None) != test_set:
+            epoch.pop("test_accuracy", None)
+    score = accuracy(trained.classifier, *dataset.test)
     row = {
         "model": config.model.name,
         "epochs": config.recipe.epochs,
         "loss": history[-1]["loss"],
         "train_accuracy": history[-1]["train_accuracy"],
         "accuracy": score,
-        "train_seconds": round(sum(epoch["seconds"] for epoch in history), 1),
+        "train_seconds": trained.seconds,
     }
     curves = [
         Curve.through(label, history, "epoch", column)
@@ -58,7 +65,7 @@ def run(config: Config) -> Result:
         glossary={"train_accuracy": "over the last epoch's batches, with any augmentation"},
         figures=[Figure("training", "Loss and accuracy after each epoch.", panels)],
         published=_published(config, score),
-        reused=["model"] * trained.reused,
+        reused=reused([trained]),
         files={MODEL_FILE: trained.save, "metrics.csv": partial(write_csv, rows=history)},
     )
 

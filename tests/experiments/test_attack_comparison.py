@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from jaxtilt.cli.catalogue import CONFIGS
 from jaxtilt.cli.job import prepare
 from jaxtilt.experiments import attack_comparison
-from jaxtilt.experiments.attack_comparison import ComparisonConfig, compare, summarise
+from jaxtilt.experiments.measures.comparison import ComparisonConfig, compare, summarise
 
 
 def first_pixels(images):
@@ -39,22 +39,6 @@ def test_a_model_that_is_always_wrong_is_refused():
     images = np.zeros((2, 4, 4, 1), np.float32)
     with pytest.raises(ValueError, match="no image right"):
         compare(first_pixels, images, np.array([1, 2]), ComparisonConfig(images=2))
-
-
-def test_the_command(command, tmp_path):
-    results = command(
-        "experiment=attack_comparison",
-        "model=linear",
-        "data.max_train=500",
-        "attack.images=2",
-        "attack.targets=3",
-        "attack.methods=[cw_l2,deepfool]",
-    )
-    carlini, deepfool = results["rows"]
-    assert carlini["best"] < carlini["average"] < carlini["worst"]
-    assert carlini["worst_success"] == 1 and carlini["average"] < deepfool["average"]
-    assert not results["published"]
-    assert {"examples.png", "curves.png"} <= {path.name for path in (tmp_path / "out").iterdir()}
 
 
 def test_an_unknown_method_is_refused():

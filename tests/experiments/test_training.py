@@ -29,7 +29,7 @@ POISON = [
 KILLED = """
 import os, pathlib, signal
 from jaxtilt.cli import main
-from jaxtilt.experiments import trained
+from jaxtilt.experiments.common import trained
 
 trained.CHECKPOINT_SHARE, saves, replace = float("inf"), [], pathlib.Path.replace
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from jaxtilt import data, store
 from jaxtilt.backdoor import Backdoor, make_backdoor
-from jaxtilt.experiments.settings import require_range
-from jaxtilt.experiments.trained import REVISION
+from jaxtilt.checks import integer, number
+from jaxtilt.experiments.common.trained import REVISION
 from jaxtilt.pca import Basis
 
 
@@ -30,8 +30,10 @@ class SignalConfig:
     epsilon: float | None = None
 
     def __post_init__(self) -> None:
-        require_range("signal.count", self.count, 1)
-        require_range("signal.share", self.share, 0, 1)
+        integer("signal.count", self.count, 1)
+        number("signal.share", self.share, 0, 1, strict=True)
+        if self.epsilon is not None:
+            number("signal.epsilon", self.epsilon, 0, strict=True)
 
     def patterns(self, dataset: data.Dataset, folder: str | None) -> list[Any]:
         """`count` images, or None for the last component. `folder` is the data folder."""

@@ -7,10 +7,14 @@ from typing import Literal
 import jax
 
 from jaxtilt.backdoor import Backdoor
+from jaxtilt.checks import number
 from jaxtilt.data import Dataset, Split
-from jaxtilt.experiments.settings import require_range
-from jaxtilt.experiments.trained import ModelConfig, Recipe, Trained, trained_model
+from jaxtilt.experiments.common.dataset import require_victims
+from jaxtilt.experiments.common.settings import distinct, each
+from jaxtilt.experiments.common.trained import Trained, trained_model
+from jaxtilt.models import ModelConfig
 from jaxtilt.poisoning import bake, poison, poisoned_count
+from jaxtilt.training import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,15 +36,14 @@ class PoisonConfig:
     decay: float = 0.25
 
     def __post_init__(self) -> None:
-        require_range("poison.rate", self.rate, 0, 1)
-        require_range("poison.boost", self.boost, 1)
-        require_range("poison.decay", self.decay, 0, 1)
-        if not self.mode:
-            raise ValueError("poison.mode needs at least one value.")
+        each(number, "poison.rate", self.rate, 0, 1)
+        number("poison.boost", self.boost, 1)
+        number("poison.decay", self.decay, 0, 1)
+        distinct("poison.mode", self.mode)
 
     def check(self, dataset: Dataset) -> None:
         """Refuses what does not fit the data, before anything is trained."""
-        self.label(dataset)
+        require_victims(dataset, self.label(dataset))
         for rate in self.rate:
             poisoned_count(rate, len(dataset.train.labels))
 

@@ -1,0 +1,1 @@
+"""The settings that experiments share, and the data, models and signals that they give."""

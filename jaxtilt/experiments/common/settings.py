@@ -1,0 +1,49 @@
+"""Settings that every experiment shares, and checks for those that are lists."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jaxtilt.checks import integer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The base of every experiment's `Config`.
+
+    Attributes:
+      experiment: the module to run: one in `jaxtilt.experiments`, or your own by its dotted name.
+      seed: the source of all randomness.
+      out: the output folder. The command writes it, from the experiment's `Result`.
+      distributed: true to join other hosts, or the keywords of `jax.distributed.initialize`.
+    """
+
+    experiment: str
+    seed: int
+    out: str
+    distributed: dict[str, Any] | bool = False
+
+    def __post_init__(self) -> None:
+        integer("seed", self.seed, 0, 2**32 - 1)
+
+
+def each(check: Callable[..., Any], key: str, values: Sequence[Any], *bounds: Any) -> None:
+    """Refuses an empty list, and any value in it that fails a check from `jaxtilt.checks`.
+
+    >>> each(integer, "tilt.d", (4, 32), 0)
+    """
+    _filled(key, values)
+    for value in values:
+        check(key, value, *bounds)
+
+
+def distinct(key: str, values: Sequence[Any]) -> None:
+    """Refuses a list that is empty or repeats a value."""
+    _filled(key, values)
+    if len(set(values)) < len(values):
+        raise ValueError(f"{key} must list its values each once; got {list(values)}.")
+
+
+def _filled(key: str, values: Sequence[Any]) -> None:
+    if not values:
+        raise ValueError(f"{key} needs at least one value.")

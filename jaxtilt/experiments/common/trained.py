@@ -1,0 +1,174 @@
+"""Trained models and fitted bases: made once, cached, and resumed after an interruption."""
+
+import dataclasses
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtilt import store, training
+from jaxtilt.activations import layer_inputs
+from jaxtilt.checkpoints import MODEL_FILE, Model, save_basis
+from jaxtilt.classifier import Classifier
+from jaxtilt.data import Dataset
+from jaxtilt.models import ModelConfig
+from jaxtilt.pca import MAX_DIMENSION, Basis, fit_pca
+from jaxtilt.report.records import write_csv
+from jaxtilt.training import Recipe, Transform
+from jaxtilt.trees import dense_layer
+
+# Raise this when the same settings would now give another model or basis.
+REVISION = 1
+# Checkpoints take at most this share of the training time.
+CHECKPOINT_SHARE = 0.03
+# A hidden layer's basis is fitted to a sample that has about this many values.
+MOST_ACTIVATIONS = 2**26
+
+Metrics = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Trained(Model):
+    """A model, the metrics of each of its epochs, and whether it came from the cache."""
+
+    history: Sequence[Metrics]
+    reused: bool
+
+    @property
+    def seconds(self) -> float:
+        """The time that training took, with its compilation."""
+        return round(sum(epoch["seconds"] for epoch in self.history), 1)
+
+    def save_history(self, path: Path) -> None:
+        """Writes a CSV file with a line for each epoch."""
+        write_csv(path, self.history)
+
+
+def trained_model(
+    model: ModelConfig,
+    recipe: Recipe,
+    dataset: Dataset,
+    seed: int,
+    *,
+    transform: Transform | None = None,
+    variant: Mapping[str, Any] | None = None,
+    initial: Any = None,
+    monitor: Callable[[Classifier], Metrics] | None = None,
+) -> Trained:
+    """Train on `dataset.train`, or go on with, or fetch, the same run.
+
+    Args:
+        model, recipe, dataset, seed: what to train, how and on what.
+        transform: the batch transform, as a pytree. Its arrays are part of the cache key.
+        variant: the rest of the key: the transform's name and its static settings.
+        initial: variables to start from, in place of fresh ones.
+        monitor: more metrics for each epoch, from the model as it then is.
+    """
+    if transform is not None and not variant:
+        raise ValueError("a transform needs a variant that names it, for the cache key")
+    settings = {
+        "revision": REVISION,
+        "model": dataclasses.asdict(ModelConfig.of(model.build(2))),
+        "recipe": dataclasses.asdict(recipe),
+        "data": [dataset.fingerprint, list(dataset.classes)],
+        "seed": seed,
+        "variant": variant,
+    }
+    with store.cache_entry("models", settings, (transform, initial)) as folder:
+        if found := store.fetch(folder / MODEL_FILE, "model"):
+            return Trained.unpack(found, history=found.notes["history"], reused=True)
+        shape = dataset.train.images.shape[1:]
+        blank = Trained(
+            model.build(len(dataset.classes)), initial, dataset.classes, shape, [], False
+        )
+        trained = _train(folder, blank, recipe, dataset, jax.random.key(seed), transform, monitor)
+        trained.save(folder / MODEL_FILE, history=trained.history)
+        if not jax.process_index():
+            (folder / "checkpoint.safetensors").unlink(missing_ok=True)
+        return trained
+
+
+def fitted_basis(dataset: Dataset, alternative: str = "") -> tuple[Basis, bool]:
+    """The PCA basis of the training images, and whether it came from the cache.
+
+    `alternative` tells a user whose images are too large what else would work.
+    """
+    if (size := dataset.train.images[0].size) > MAX_DIMENSION:
+        raise ValueError(
+            f"The images of {dataset.name} have {size:,} values, and their PCA can take at most "
+            f"{MAX_DIMENSION:,}. Shrink them, as with data.max_side=32. {alternative}".strip()
+        )
+    return _cached_basis({"data": dataset.fingerprint}, None, lambda: dataset.train.images)
+
+
+def layer_basis(model: Model, layer: str, dataset: Dataset) -> tuple[Basis, bool]:
+    """`fitted_basis` for what a dense layer receives from the training images."""
+    width = len(dense_layer(model.variables, layer).kernel)
+
+    def inputs() -> Any:
+        sample = dataset.limit(train=max(MOST_ACTIVATIONS // width, 2 * width)).train
+        return layer_inputs(model.module, model.variables, layer, sample.images)
+
+    description = dataclasses.asdict(ModelConfig.of(model.module))
+    settings = {"data": dataset.fingerprint, "model": description, "layer": layer}
+    return _cached_basis(settings, model.variables, inputs)
+
+
+def reused(models: Iterable[Model | None], basis: bool = False) -> list[str]:
+    """A result's list of what came from the cache."""
+    model = any(isinstance(model, Trained) and model.reused for model in models)
+    return ["model"] * model + ["basis"] * basis
+
+
+def _cached_basis(
+    settings: Mapping[str, Any], arrays: Any, rows: Callable[[], Any]
+) -> tuple[Basis, bool]:
+    with store.cache_entry("bases", {"revision": REVISION, **settings}, arrays) as folder:
+        if found := store.fetch(folder / "basis.safetensors", "basis"):
+            return jax.device_put(Basis(**found.arrays)), True
+        basis = fit_pca(rows())
+        save_basis(folder / "basis.safetensors", basis)
+        return basis, False
+
+
+def _train(
+    folder: Path,
+    trained: Trained,
+    recipe: Recipe,
+    dataset: Dataset,
+    key: jax.Array,
+    transform: Transform | None,
+    monitor: Callable[[Classifier], Metrics] | None,
+) -> Trained:
+    checkpoint, log = folder / "checkpoint.safetensors", folder / "metrics.csv"
+    state = training.start(key, trained.module, dataset.train.images, recipe, trained.variables)
+    history: list[Metrics] = []
+    if found := store.fetch(checkpoint, "checkpoint"):
+        state, history = store.restore(state, found.arrays), found.notes["history"]
+    resumed = f" from epoch {len(history) + 1}" if history else ""
+    print(f"Training{resumed}; each epoch adds a line to {log}", file=sys.stderr)
+
+    run = training.epochs(
+        key, trained.module, *dataset.train, recipe, transform=transform, state=state
+    )
+    began = next_save = time.monotonic()
+    for state, metrics in run:
+        metrics["seconds"] = round(time.monotonic() - began, 3)
+        last = metrics["epoch"] == recipe.epochs
+        if monitor or last:
+            # Through the host, so that the weights are tied to no mesh.
+            variables = jax.device_put(jax.tree.map(np.array, state.variables))
+            trained = dataclasses.replace(trained, variables=variables)
+        history.append({**metrics, **(monitor(trained.classifier) if monitor else {})})
+        if not jax.process_index():
+            write_csv(log, history)  # To follow the run. The checkpoint holds the copy that counts.
+        if not last and not jax.process_index() and (now := time.monotonic()) >= next_save:
+            store.save(checkpoint, "checkpoint", state, {"history": history})
+            next_save = now + (time.monotonic() - now) / CHECKPOINT_SHARE
+        began = time.monotonic()
+    return dataclasses.replace(trained, history=history)

@@ -1,0 +1,1 @@
+"""The figures of the experiments, as descriptions that `jaxtilt.report` draws."""

@@ -1,0 +1,25 @@
+"""Algorithm 1's results on a model, before and after it is tilted."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxtilt.experiments.figures.parts import class_names
+from jaxtilt.experiments.measures.fragility import EXAMPLES, Measured
+from jaxtilt.report import ImageGrid
+
+
+def attacked_images(original: Measured, tilted: Measured, classes: Sequence[str]) -> ImageGrid:
+    """The same images as attacked on each model, with the perturbations at full contrast."""
+    rows, signed = {"clean image": original.clean}, []
+    notes = {"clean image": class_names(classes, original.sources[:EXAMPLES], "→ ")}
+    for name, model in (("original", original), ("tilted", tilted)):
+        fooled, change = f"fools the\n{name} model", f"perturbation\n({name})"
+        rows |= {fooled: model.adversarial, change: model.adversarial - model.clean}
+        notes[fooled] = class_names(classes, model.targets[:EXAMPLES], "→ ")
+        notes[change] = [
+            f"L2 = {distance:.2g}" if np.isfinite(distance) else "failed"
+            for distance in model.distances[:EXAMPLES]
+        ]
+        signed.append(change)
+    return ImageGrid(rows=rows, title="Adversarial examples", signed=signed, notes=notes)

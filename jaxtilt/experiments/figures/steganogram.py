@@ -1,0 +1,112 @@
+"""The figures of `steganogram`, after the paper's Figure 4."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxtilt.data import Split
+from jaxtilt.experiments.figures.parts import class_names
+from jaxtilt.images import Array
+from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Row
+
+_EXAMPLES = 8
+
+
+class Pictures(NamedTuple):
+    """The first few pairs under one decoder, and the classes given to their steganograms."""
+
+    hidden: np.ndarray
+    decoded: np.ndarray
+    decoded_covers: np.ndarray
+    plain_labels: np.ndarray
+    contaminated_labels: np.ndarray
+
+    @classmethod
+    def of(cls, *batches: Array) -> Self:
+        """The first few entries of each field."""
+        return cls(*(np.asarray(batch)[:_EXAMPLES].copy() for batch in batches))
+
+
+def strengths(
+    rows: Sequence[Row], pictures: Sequence[Pictures], covers: Split, secrets: Split
+) -> Figure:
+    """One pair under each decoder."""
+    pair = {"cover": covers.images[:1], "secret": secrets.images[:1]}
+    decoders = {
+        "cover, decoded": [picture.decoded_covers[0] for picture in pictures],
+        "steganogram": [picture.hidden[0] for picture in pictures],
+        "steganogram,\ndecoded": [picture.decoded[0] for picture in pictures],
+    }
+    columns = [f"d={row['d']}" for row in rows]
+    return Figure(
+        "strengths",
+        "As in the paper's Figure 4: one pair of images under decoders of rising strength.",
+        [
+            ImageGrid(rows=pair, title="The pair", columns=[" "]),
+            ImageGrid(rows=decoders, title=f"Decoders with k={rows[0]['k']:g}", columns=columns),
+        ],
+    )
+
+
+def contamination(
+    row: Row, pictures: Pictures, covers: Split, secrets: Split, classes: Sequence[str]
+) -> Figure:
+    """The first few pairs under one decoder, with the classes that they are given."""
+
+    def names(labels: np.ndarray, prefix: str = "") -> list[str]:
+        return class_names(classes, labels[:_EXAMPLES], prefix)
+
+    grid = ImageGrid(
+        rows={
+            "cover": covers.images[:_EXAMPLES],
+            "secret": secrets.images[:_EXAMPLES],
+            "steganogram": pictures.hidden,
+            "decoded": pictures.decoded,
+        },
+        notes={
+            "cover": names(covers.labels),
+            "secret": names(secrets.labels),
+            "steganogram": names(pictures.plain_labels, "→ "),
+            "decoded": names(pictures.contaminated_labels, "→ "),
+        },
+        title=f"Contamination at k={row['k']:g}, d={row['d']}",
+    )
+    caption = "Arrows give the classifier's prediction, without the decoder and then behind it."
+    return Figure("contamination", caption, [grid])
+
+
+def against_d(rows: Sequence[Row]) -> Figure:
+    """Image quality and the classifier's answers against the strength."""
+    original, *decoders = rows
+    factors = list(dict.fromkeys(row["k"] for row in decoders))
+
+    def curves(columns: dict[str, str]) -> list[Curve]:
+        return [
+            Curve.through(f"{label}, k={k:g}", [r for r in decoders if r["k"] == k], "d", y)
+            for k in factors
+            for y, label in columns.items()
+        ]
+
+    likeness = {
+        "cover_db": "steganogram to cover",
+        "natural_db": "decoded natural image to itself",
+        "secret_db": "decoded steganogram to secret",
+    }
+    rates = {"accuracy": "accuracy", "secret_rate": "steganograms with the secret's label"}
+    log_x = min(row["d"] for row in decoders) > 0
+    panels = [
+        Curves(
+            curves=curves(likeness), title="Likeness", x_label="d", y_label="PSNR (dB)", log_x=log_x
+        ),
+        Curves(
+            curves=curves(rates),
+            title="The classifier behind the decoder",
+            x_label="d",
+            y_label="share of images",
+            levels={"accuracy without the decoder": original["accuracy"]},
+            log_x=log_x,
+            percent=True,
+        ),
+    ]
+    return Figure("against_d", "Image quality and contamination against the strength.", panels)

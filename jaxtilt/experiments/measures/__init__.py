@@ -1,0 +1,1 @@
+"""What experiments measure, as functions of a model and its images."""

@@ -1,0 +1,181 @@
+"""The paper's measure of a model (section 2): its predictions, and Algorithm 1's distances."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtilt import norms
+from jaxtilt.attacks import confidence_ascent
+from jaxtilt.attacks.driver import attack
+from jaxtilt.checks import integer, number
+from jaxtilt.classifier import Classifier, calibrate, predict
+from jaxtilt.data import Dataset
+from jaxtilt.experiments.measures.intervals import with_interval
+from jaxtilt.goals import other_classes, targeted
+from jaxtilt.images import as_float, to_uint8
+
+EXAMPLES = 6
+PERCENT = ("accuracy", "accuracy_change", "agreement", "success_rate", "survives_rounding")
+GLOSSARY = {
+    "k": "The tilting factor; 0 in the original's row.",
+    "accuracy_change": "Against the original. Brackets hold 95% bootstrap intervals over images.",
+    "agreement": "The share of images on which the prediction is the original's.",
+    "success_rate": "The share of attacks that reached their target.",
+    "median_l2": "The median length of the perturbation, for pixels in [0, 1]. A failed attack "
+    "counts as infinite.",
+    "ratio": "The original's median over this one: how many times more fragile the model is.",
+    "survives_rounding": "The share of those attacks that still give the target class once the "
+    "image is simply rounded to 8 bits.",
+    "median_l2_8bit": "The median when the attack keeps to 8-bit images, which survive saving.",
+    "ratio_8bit": "The ratio for that attack.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackConfig:
+    """Algorithm 1's settings.
+
+    Attributes:
+        images: how many images to attack.
+        confidence: the model's median confidence after calibration, and the attack's goal.
+        step_size: a fixed step in L2. By default the step adapts to the model's scale.
+        steps: the most steps for one image.
+        eight_bit: also attack with 8-bit images only, to show how much survives saving.
+    """
+
+    images: int = 1000
+    confidence: float = 0.95
+    step_size: float | None = None
+    steps: int = 500
+    eight_bit: bool = False
+
+    def __post_init__(self) -> None:
+        integer("attack.images", self.images, 1)
+        integer("attack.steps", self.steps, 1)
+        number("attack.confidence", self.confidence, 0.5, 1, strict=True)
+        if self.step_size is not None:
+            number("attack.step_size", self.step_size, 0, strict=True)
+
+    def threat_model(self, target: str) -> str:
+        """The second half of an experiment's threat model: the attack on a finished model."""
+        return (
+            "At test time they know the weights and perturb one image within [0, 1], with no "
+            f"rounding to 8 bits, until {target} has confidence {self.confidence:g}, which is the "
+            "model's calibrated median. Distances are Algorithm 1's in L2: upper bounds on the "
+            "smallest."
+        ) + " The 8bit columns repeat the attack with 8-bit images only." * self.eight_bit
+
+
+class Measured(NamedTuple):
+    """A model's predictions for the whole test split, and the attack on a sample of it.
+
+    Attributes:
+        sources, targets, distances: for each attacked image, its prediction, its target and the
+            length of the perturbation.
+        clean, adversarial: the first few attacked images, before and after.
+        survives_rounding, eight_bit_distances: for each attacked image, whether the result still
+            gives the target when rounded, and the distance in 8-bit mode; if they were asked for.
+    """
+
+    predictions: np.ndarray
+    sources: np.ndarray
+    targets: np.ndarray
+    distances: np.ndarray
+    clean: np.ndarray
+    adversarial: np.ndarray
+    survives_rounding: np.ndarray | None = None
+    eight_bit_distances: np.ndarray | None = None
+
+    @property
+    def median(self) -> float:
+        """The median distance."""
+        return float(norms.median(self.distances))
+
+
+def measure(classifier: Classifier, dataset: Dataset, config: AttackConfig, seed: int) -> Measured:
+    """Calibrate a model on the test split, and send a sample of that to random classes."""
+    sample = dataset.limit(test=config.images).test.images
+    return measure_each(classifier, dataset, config, seed, [(sample, None)])[0]
+
+
+def measure_each(
+    classifier: Classifier,
+    dataset: Dataset,
+    config: AttackConfig,
+    seed: int,
+    cases: Iterable[tuple[np.ndarray, int | None]],
+) -> list[Measured]:
+    """`measure` for pairs of some images and their one target.
+
+    Without a target, each image gets a random class other than its prediction, which is the same
+    for all models that make that prediction.
+    """
+    test, key = dataset.test.images, jax.random.key(seed)
+    predictions = predict(classifier, test).argmax(-1)
+    calibrated = calibrate(classifier, test, config.confidence)
+    method = confidence_ascent(config.step_size, config.steps)
+
+    def attacked(images: np.ndarray, target: int | None) -> Measured:
+        sources = predictions if images is test else predict(classifier, images).argmax(-1)
+        targets = np.asarray(
+            other_classes(key, sources, len(dataset.classes))
+            if target is None
+            else np.full_like(sources, target)
+        )
+        goal = targeted(targets, config.confidence)
+        outcome = attack(key, method, calibrated, images, goal)
+        examples = np.asarray(as_float(images[:EXAMPLES])), outcome.images[:EXAMPLES].copy()
+        measured = Measured(predictions, sources, targets, outcome.distance, *examples)
+        if not config.eight_bit:
+            return measured
+        rounded = predict(classifier, to_uint8(outcome.images)).argmax(-1)
+        saved = attack(key, method, calibrated, to_uint8(images), goal, eight_bit=True)
+        return measured._replace(
+            survives_rounding=rounded == targets, eight_bit_distances=saved.distance
+        )
+
+    return [attacked(*case) for case in cases]
+
+
+def compare(model: Measured, original: Measured, dataset: Dataset, seed: int) -> dict[str, Any]:
+    """The columns of a model's row. The original's own row has no comparisons with itself."""
+
+    def ratio(before: np.ndarray, after: np.ndarray, axis: int) -> np.ndarray:
+        return norms.median(before, axis) / norms.median(after, axis)
+
+    correct = model.predictions == dataset.test.labels
+    change = correct.astype(np.int8) - (original.predictions == dataset.test.labels)
+    row = {
+        "accuracy": correct.mean(),
+        **with_interval("accuracy_change", np.mean, change, seed=seed),
+        "agreement": (model.predictions == original.predictions).mean(),
+        "success_rate": np.isfinite(model.distances).mean(),
+        **with_interval("median_l2", norms.median, model.distances, seed=seed),
+        **with_interval("ratio", ratio, original.distances, model.distances, seed=seed),
+    }
+    saved, before = model.eight_bit_distances, original.eight_bit_distances
+    if saved is not None and before is not None:
+        row["survives_rounding"] = np.asarray(model.survives_rounding).mean()
+        row["median_l2_8bit"] = norms.median(saved)
+        row["ratio_8bit"] = ratio(before, saved, 0)
+    if model is original:
+        for name in ("accuracy_change", "ratio"):
+            row |= {f"{name}_low": None, f"{name}_high": None}
+    return row
+
+
+def finding(original: Mapping[str, Any], tilted: Mapping[str, Any], measured_on: str) -> str:
+    """Two rows in words, to follow a phrase such as "At k=40,"."""
+    saved = (
+        f" With 8-bit images only, the ratio is {tilted['ratio_8bit']:.3g}."
+        if "ratio_8bit" in tilted
+        else ""
+    )
+    return (
+        f"the median perturbation goes from {original['median_l2']:.3g} to "
+        f"{tilted['median_l2']:.3g} in L2 (a ratio of {tilted['ratio']:.3g}), and the accuracy on "
+        f"{measured_on} from {original['accuracy']:.2%} to {tilted['accuracy']:.2%}.{saved}"
+    )
