@@ -11,6 +11,7 @@ import safetensors.numpy
 
 import jaxtilt as jt
 from jaxtilt import store
+from jaxtilt.store import programs
 
 RELEASED = Path(__file__).parent / "formats"
 
@@ -86,3 +87,56 @@ def test_files_of_format_1_still_open():
         [1, 0],
     ]
     assert jt.load_backdoor(RELEASED / "1" / "signal.safetensors").epsilon == 0.25
+
+
+def test_no_flipped_byte_changes_what_a_file_gives(tmp_path):
+    tree, path = (
+        {"a": np.arange(6, dtype=np.float32).reshape(2, 3), "b": np.int32(7)},
+        tmp_path / "f",
+    )
+    store.save(path, "test", tree, {"seed": 1})
+    content = path.read_bytes()
+    for position in range(len(content)):
+        damaged = bytearray(content)
+        damaged[position] ^= 1 << position % 8
+        path.write_bytes(damaged)
+        if found := store.fetch(path, "test"):
+            np.testing.assert_equal(tuple(found), (tree, {"seed": 1}))
+
+
+def test_bfloat16_weights_come_back(tmp_path):
+    tree = {"kernel": jax.numpy.arange(3, dtype="bfloat16")}
+    store.save(tmp_path / "f", "test", tree)
+    chex.assert_trees_all_equal_dtypes(store.load(tmp_path / "f", "test").arrays, tree)
+
+
+def test_a_read_only_cache_serves_what_it_has_and_is_named_otherwise(tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setenv("JAXTILT_CACHE", str(tmp_path))
+    with store.cache_entry("things", {"a": 1}) as folder:
+        store.save(folder / "thing", "test", {"x": np.ones(1)})
+    monkeypatch.setattr(os, "access", lambda *arguments: False)
+    monkeypatch.setattr(Path, "mkdir", refuse)
+    with store.cache_entry("things", {"a": 1}) as folder:
+        assert store.fetch(folder / "thing", "test").arrays == {"x": 1}
+    with pytest.raises(PermissionError, match="JAXTILT_CACHE"), store.cache_entry("things", {}):
+        pass
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("damage", [lambda old: old[:99], lambda old: old[:99] + b"?!" + old[101:]])
+def test_a_damaged_program_is_compiled_again_and_replaced(command, tmp_path, damage):
+    def run():
+        assert jax.jit(lambda x: 3 * x)(np.float32(2)) == 6
+
+    programs.keep_programs()
+    run()
+    (file,) = (tmp_path / "cache" / "compiled").glob("*lambda*")
+    file.write_bytes(damaged := damage(file.read_bytes()))
+    run()
+    assert file.read_bytes() != damaged
+    os.utime(file, (0, 0))
+    run()
+    assert file.stat().st_mtime == 0

@@ -6,6 +6,7 @@ import importlib
 import importlib.metadata
 import os
 import platform
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from jaxtilt.cli.errors import short_errors
 from jaxtilt.cli.schema import build
-from jaxtilt.experiments.settings import Settings
+from jaxtilt.experiments.common.settings import Settings
 from jaxtilt.report import Result, folder, terminal
 from jaxtilt.store.programs import keep_programs
 
@@ -32,6 +33,8 @@ def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:
             "An experiment file must start with the line `# @package _global_`, and set "
             "`experiment: NAME` or build on an experiment that does."
         )
+    if "." in name and os.fspath(Path.cwd()) not in sys.path:
+        sys.path.append(os.fspath(Path.cwd()))  # As `python` has it, but not an installed command.
     module = importlib.import_module(name if "." in name else f"jaxtilt.experiments.{name}")
     values = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     return module, build(module.Config, values)

@@ -4,6 +4,7 @@ OmegaConf's structured configs cannot do this job: they reject frozen dataclasse
 one number where a list may stand.
 """
 
+import contextlib
 import dataclasses
 import difflib
 import math
@@ -69,6 +70,9 @@ def _build_union(members: tuple[Any, ...], value: Any, key: str) -> Any:
 
 
 def _build_scalar(schema: type, value: Any, key: str) -> Any:
+    if type(value) is str and schema in (int, float):
+        with contextlib.suppress(ValueError):  # People quote 1e-4, which some YAML readers need.
+            value = float(value)
     if type(value) is float and math.isnan(value):
         raise ValueError(f"{key} must be {_KINDS[schema]}; got NaN.")
     if type(value) is schema:

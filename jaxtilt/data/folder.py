@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxtilt.data.dataset import Dataset
 from jaxtilt.data.errors import reading
-from jaxtilt.data.labelling import as_labels, assemble, divide
-from jaxtilt.data.pictures import Picture, decode_all
+from jaxtilt.data.labelling import as_labels, assemble, positions
+from jaxtilt.data.pictures import Picture, decode_all, decode_dataset
 from jaxtilt.data.split_names import TESTING, TRAINING, pick
 
 # Pictures that cannot be decoded are listed too, so that they raise an error and do not vanish.
@@ -26,12 +26,10 @@ def load_folder(root: Path) -> Dataset:
     """Load `root/CLASS/*`, or `root/train/CLASS/*` with a test split beside it."""
     with reading(root):
         layout = _splits(root)
-    files = [file for groups in layout for group in groups.values() for file in group]
-    images = _decode(files)
-    with reading(root):
         names = [[name for name, group in groups.items() for _ in group] for groups in layout]
-        labels = [as_labels(np.array(split)) for split in names]
-        return assemble(root.resolve().name, divide(images, labels))
+        plan = assemble(root.resolve().name, positions([as_labels(np.array(n)) for n in names]))
+    files = [file for groups in layout for group in groups.values() for file in group]
+    return decode_dataset(plan, _pictures(files))
 
 
 def read_pictures(path: Path) -> np.ndarray:
@@ -40,11 +38,11 @@ def read_pictures(path: Path) -> np.ndarray:
         files = _list_pictures(path) if path.is_dir() else [path]
         if not files:
             raise ValueError("it holds no image files")
-    return _decode(files)
+    return decode_all(_pictures(files))
 
 
-def _decode(files: Sequence[Path]) -> np.ndarray:
-    return decode_all([Picture(str(file), file) for file in files])
+def _pictures(files: Sequence[Path]) -> list[Picture]:
+    return [Picture(str(file), file) for file in files]
 
 
 def _splits(root: Path) -> list[Groups]:

@@ -23,11 +23,11 @@ def as_labels(array: np.ndarray) -> np.ndarray:
     if array.ndim != 1:
         raise ValueError(f"labels must have shape (N,), (N, 1) or one-hot; got {array.shape}")
     if array.dtype.kind in "SU":
-        distinct, positions = np.unique(array, return_inverse=True)
+        distinct, inverse = np.unique(array, return_inverse=True)
         names = [_tidy(name) for name in distinct]
         if "" in names:
             raise ValueError("a label is empty")
-        return np.array(names, str)[positions]
+        return np.array(names, str)[inverse]
     if array.dtype.kind not in "biuf":
         raise ValueError(f"labels of type {array.dtype} are not supported; save integers or names")
     wrong = array[~np.isfinite(array) | (array != np.trunc(array))]
@@ -36,10 +36,10 @@ def as_labels(array: np.ndarray) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def divide(images: np.ndarray, labels: Sequence[np.ndarray]) -> list[Split]:
-    """Cut images that were decoded together back into their splits, given each split's labels."""
+def positions(labels: Sequence[np.ndarray]) -> list[Split]:
+    """Splits for `assemble` with each image's position in place of its pixels, given the labels."""
     ends = np.cumsum([len(part) for part in labels])
-    return list(map(Split, np.split(images, ends[:-1]), labels))
+    return list(map(Split, np.split(np.arange(ends[-1]), ends[:-1]), labels))
 
 
 def assemble(name: str, splits: Sequence[Split], classes: Sequence[str] | None = None) -> Dataset:
@@ -83,7 +83,7 @@ def _number_classes(
         raise ValueError("one split is labelled with names and the other with numbers")
     if named[0] and (unseen := np.setdiff1d(splits[-1], splits[0])).size:
         raise ValueError(f"the test class {str(unseen[0])!r} has no training images")
-    distinct, positions = np.unique(np.concatenate(splits), return_inverse=True)
+    distinct, inverse = np.unique(np.concatenate(splits), return_inverse=True)
     found = distinct.tolist()
     if classes is None:
         numeric = all(str(label).removeprefix("-").isdecimal() for label in found)
@@ -94,13 +94,15 @@ def _number_classes(
     index = {label: position for position, label in enumerate(order)}
     if unknown := [label for label in found if label not in index]:
         raise ValueError(f"label {unknown[0]!r} is not one of its {len(classes)} named classes")
-    labels = np.array([index[label] for label in found], np.int32)[positions]
+    labels = np.array([index[label] for label in found], np.int32)[inverse]
     return tuple(classes), np.split(labels, [len(splits[0])])[: len(splits)]
 
 
 def _tidy(name: str | bytes) -> str:
+    # A folder's name need not be valid UTF-8, but a report's text must.
+    raw = name if isinstance(name, bytes) else name.encode(errors="surrogateescape")
     # macOS stores the accents in file names decomposed; typed ones are composed.
-    return unicodedata.normalize("NFC", name.decode() if isinstance(name, bytes) else name).strip()
+    return unicodedata.normalize("NFC", raw.decode(errors="backslashreplace")).strip()
 
 
 def _as_floats(images: np.ndarray) -> np.ndarray:

@@ -2,20 +2,23 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from jaxtilt.data.dataset import Dataset, Split
 from jaxtilt.data.errors import reading
 
 MAX_BYTES = 64 << 30
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _THREADED_PIXELS = 96 * 96  # Smaller pictures spend their time in Python, where threads only queue.
+_AHEAD = 128  # Decoded pictures that may wait in memory.
 
 
 class Picture(NamedTuple):
@@ -25,26 +28,28 @@ class Picture(NamedTuple):
     content: Path | bytes
 
 
+def decode_dataset(plan: Dataset, pictures: Sequence[Picture]) -> Dataset:
+    """Fill a data set that was assembled from `positions` in `pictures`, with no second copy."""
+    order = np.concatenate([plan.train.images, plan.test.images])
+    train, test = np.split(decode_all([pictures[i] for i in order]), [len(plan.train.labels)])
+    return replace(plan, train=Split(train, plan.train.labels), test=Split(test, plan.test.labels))
+
+
 def decode_all(pictures: Sequence[Picture]) -> np.ndarray:
     """Decode pictures of one size to (N, H, W, 3), or to (N, H, W, 1) if every pixel is grey."""
     height, width, channels = _decode(pictures[0]).shape
     check_size(len(pictures), height, width, channels)
     images = np.empty((len(pictures), height, width, 1), np.uint8)
-    pool = ThreadPoolExecutor(os.cpu_count())
-    try:
-        decoded = (pool.map if height * width >= _THREADED_PIXELS else map)(_decode, pictures)
-        for index, image in enumerate(decoded):
-            if image.shape[:2] != (height, width):
-                raise ValueError(
-                    f"Images must all have one size, but {pictures[0].name} is {width}×{height} "
-                    f"and {pictures[index].name} is {image.shape[1]}×{image.shape[0]}. Resize them."
-                )
-            if image.shape[2] > images.shape[3] and (image != image[..., :1]).any():
-                grey, images = images[:index], np.empty((len(pictures), *image.shape), np.uint8)
-                images[:index] = grey
-            images[index] = image[..., : images.shape[3]]
-    finally:
-        pool.shutdown(cancel_futures=True)
+    for index, image in enumerate(_decoded(pictures, height * width >= _THREADED_PIXELS)):
+        if image.shape[:2] != (height, width):
+            raise ValueError(
+                f"Images must all have one size, but {pictures[0].name} is {width}×{height} "
+                f"and {pictures[index].name} is {image.shape[1]}×{image.shape[0]}. Resize them."
+            )
+        if image.shape[2] > images.shape[3] and (image != image[..., :1]).any():
+            grey, images = images[:index], np.empty((len(pictures), *image.shape), np.uint8)
+            images[:index] = grey
+        images[index] = image[..., : images.shape[3]]
     return images
 
 
@@ -54,8 +59,14 @@ def check_size(count: int, height: int, width: int, channels: int) -> None:
     if size > MAX_BYTES:
         raise ValueError(
             f"{count:,} images of {width}×{height} take {size / 2**30:,.0f} GiB, and the limit is "
-            f"{MAX_BYTES >> 30} GiB. Use fewer or smaller images."
+            f"{MAX_BYTES >> 30} GiB. Use fewer, or resize them first."
         )
+
+
+def _decoded(pictures: Sequence[Picture], threaded: bool) -> Iterator[np.ndarray]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for start in range(0, len(pictures), _AHEAD):
+            yield from (pool.map if threaded else map)(_decode, pictures[start : start + _AHEAD])
 
 
 def _decode(picture: Picture) -> np.ndarray:

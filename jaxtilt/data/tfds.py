@@ -15,8 +15,8 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from jaxtilt.data.dataset import Dataset
 from jaxtilt.data.errors import reading
-from jaxtilt.data.labelling import assemble, divide
-from jaxtilt.data.pictures import Picture, check_size, decode_all
+from jaxtilt.data.labelling import assemble, positions
+from jaxtilt.data.pictures import Picture, check_size, decode_all, decode_dataset
 from jaxtilt.data.split_names import TESTING, TRAINING, pick
 
 _BATCH = 1024  # Records per read.
@@ -46,9 +46,8 @@ def load_tfds(name: str, root: Path) -> Dataset:
                 pictures += more
                 split_labels.append(labels)
                 break
-        return assemble(
-            name, divide(decode_all(pictures), split_labels), info.features[label].names
-        )
+        plan = assemble(name, positions(split_labels), info.features[label].names)
+        return decode_dataset(plan, pictures)
 
 
 def _builder(name: str, folders: Sequence[Path]) -> Any:

@@ -37,10 +37,10 @@ def write(
     """
     from jaxtilt.report import drawing, page  # matplotlib loads only when there is work for it
 
+    pictures = {figure.name: drawing.png(figure) for figure in result.figures}
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=out) as name:
         staging = Path(name)
-        pictures = {figure.name: drawing.png(figure) for figure in result.figures}
         for figure_name, picture in pictures.items():
             (staging / f"{figure_name}.png").write_bytes(picture)
         for file_name, write_file in result.files.items():

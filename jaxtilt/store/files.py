@@ -20,6 +20,7 @@ import safetensors.numpy
 from flax import traverse_util
 
 FORMAT = 1
+_KINDS = dict(F="float", BF="bfloat", I="int", U="uint", C="complex", BOOL="bool")
 
 
 class Stored(NamedTuple):
@@ -72,7 +73,7 @@ def write_atomically(path: str | Path, content: bytes) -> None:
 def parse(content: bytes, path: str | Path, kind: str) -> Stored:
     """`load`, for a file's bytes. `path` names it in errors."""
     try:
-        arrays = safetensors.numpy.load(content)
+        tensors = safetensors.deserialize(content)
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is cut short, or is not a safetensors file ({error})") from None
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
@@ -83,6 +84,7 @@ def parse(content: bytes, path: str | Path, kind: str) -> Stored:
         raise ValueError(f"{path} has format {header['format']}; upgrade jaxtilt to read it")
     if header["kind"] != kind:
         raise ValueError(f"{path} holds a {header['kind']}, not a {kind}")
+    arrays = {name: _array(**tensor) for name, tensor in tensors}
     if header.get("crc32") != _checksum(arrays, header.get("notes", "")):
         raise ValueError(f"{path} is damaged: its checksum does not match")
     return Stored(traverse_util.unflatten_dict(arrays, sep="/"), json.loads(header["notes"]))
@@ -92,6 +94,12 @@ def named(tree: Any) -> dict[str, Any]:
     """A pytree's leaves by their paths."""
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def _array(dtype: str, shape: list[int], data: bytes) -> np.ndarray:
+    """safetensors writes bfloat16 from NumPy, but its own reader does not know that type."""
+    kind = dtype.rstrip("0123456789")
+    return np.frombuffer(data, _KINDS[kind] + dtype.removeprefix(kind)).reshape(shape)
 
 
 def _checksum(arrays: Mapping[str, np.ndarray], notes: str) -> str:

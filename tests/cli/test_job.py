@@ -45,6 +45,7 @@ def test_a_run_writes_the_documented_files(toy, capsys):
         ("data=npz", "data.path"),
         ("data.hold_out=0", "data.hold_out must be at least 1"),
         ("hydra.run.dir=x", "out="),
+        ("evaluate", "experiment=evaluate"),
         ("absent.yaml", "absent.yaml"),
     ],
 )

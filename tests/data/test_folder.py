@@ -128,7 +128,7 @@ def test_grey_files_among_colour_ones_get_three_channels(side, tmp_path, rng):
 
 def test_mixed_sizes_are_named(fill, root):
     Image.new("L", (6, 9)).save(fill("a/1.png b/2.png") / "b" / "3.png")
-    with pytest.raises(ValueError, match=r"1\.png is 9×6 and .*3\.png is 6×9"):
+    with pytest.raises(ValueError, match=r"(?=.*[12]\.png is 9×6)(?=.*3\.png is 6×9)"):
         load("folder", path=root)
 
 
@@ -157,7 +157,8 @@ def test_pictures_with_no_single_reading_are_refused(options, pixels, cause, tmp
 
 
 def test_too_much_data_is_refused_before_decoding(fill, root, monkeypatch):
-    (fill("a/1.png b/2.png") / "b" / "3.png").write_text("never read")
+    fill("train/a/1.png train/b/2.png test/b/3.png")
+    (root / "test" / "b" / "3.png").write_text("never read")
     monkeypatch.setattr(pictures, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match=r"3 images of 9×6 .* limit"):
         load("folder", path=root)

@@ -4,8 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxtilt.experiments.dataset import DataConfig
-from jaxtilt.experiments.settings import Settings, require_range
+from jaxtilt.checks import number
+from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.report import Result
 
 
@@ -15,7 +16,7 @@ class Tilt:
     d: int = 2
 
     def __post_init__(self):
-        require_range("tilt.k", self.k, 0)
+        each(number, "tilt.k", self.k, 0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,28 @@
+"""Settings of the Python process that suit the command, and that a library must not touch."""
+
+import _thread
+import atexit
+import gc
+import io
+import sys
+import threading
+from typing import Any
+
+
+def configure() -> None:
+    """Sets the output's encoding, the garbage collector and the handling of Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows, or the C locale, has no ε.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    # Imports and tracing make millions of objects that stay, and Python would keep sifting them.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    sys.unraisablehook = _repeat_interrupt
+
+
+def _repeat_interrupt(ignored: Any) -> None:
+    """Python drops a Ctrl-C that lands in JAX's garbage collection callback."""
+    if isinstance(ignored.exc_value, KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(ignored)

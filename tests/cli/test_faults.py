@@ -1,0 +1,52 @@
+"""Faults round a run. Those in training are in tests/experiments."""
+
+import gc
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from jaxtilt.report import drawing, page, terminal
+
+
+def test_a_closed_pipe_loses_no_results(toy, refusal, monkeypatch):
+    def closed(result):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(terminal, "show", closed)
+    refusal()
+    assert Path("out/results.json").exists()
+
+
+def test_an_ascii_terminal_takes_any_name(toy, monkeypatch):
+    with Path("log").open("w", encoding="ascii") as log:
+        monkeypatch.setattr(sys, "stdout", log)
+        toy("label=ε")
+    assert "ε" in Path("log").read_text(encoding="utf-8")
+
+
+def dropped_interrupt(*arguments):
+    """Ctrl-C during a garbage collection callback, which Python ignores."""
+
+    def callback(phase, details):
+        gc.callbacks.remove(callback)
+        raise KeyboardInterrupt
+
+    gc.callbacks.append(callback)
+    gc.collect(0)
+    for _ in range(6000):
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "sweep"), [(page, "render", []), (drawing, "png", ["-m", "tilt.k=1,2"])]
+)
+def test_ctrl_c_while_writing_changes_nothing(toy, monkeypatch, capsys, module, name, sweep):
+    toy()
+    before = {path: path.read_bytes() for path in Path("out").glob("[!.]*")}
+    monkeypatch.setattr(module, name, dropped_interrupt)
+    with pytest.raises(SystemExit, match="130"):
+        toy(*sweep)
+    assert capsys.readouterr().err == "jaxtilt: interrupted.\n"
+    assert {path: path.read_bytes() for path in Path("out").glob("[!.]*")} == before
