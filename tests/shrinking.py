@@ -24,13 +24,13 @@ HOT = (
     "comparison.images=2 comparison.targets=8 comparison.methods=cw_l2"
 )
 ROBUST = f"{LINEAR} attack.images=16 landscape.images=2 landscape.restarts=4 landscape.steps=10"
-BRISK = "recipe.epochs=12 recipe.batch_size=64 recipe.learning_rate=3e-3"
+BRISK = "recipe.epochs=12 recipe.batch_size=64 recipe.learning_rate=0.03"
 MASKED = f"{LINEAR} attack.images=16 attack.queries=50 defences=saturation epsilon=0.3"
 POISON = f"{QUICK_MLP} poison.rate=0.2 signal.epsilon=3 ratios=[0,1]"
 
 _OVERRIDES = {
     "train": QUICK_MLP,
-    "paper/train": f"{MLP} recipe.epochs=4",
+    "paper/train": f"{MLP} recipe.epochs=30",
     "tilt_mlp": QUICK_MLP,
     "paper/svhn_tilt": f"{MLP} attack.eight_bit=false recipe.learning_rate=0.003",
     "tilt_linear": "",
@@ -42,24 +42,26 @@ _OVERRIDES = {
     "audit": f"{QUICK_MLP} attack_images=0",
     "evaluate": f"{LINEAR} attack.images=16 attack.norm=l2",
     "attack_comparison": f"{PAIRS} attack.methods=[cw_l2,deepfool]",
-    "paper/mnist_attack_comparison": f"{PAIRS} attack.methods=[cw_l2,fgsm]",
+    "paper/mnist_attack_comparison": f"{PAIRS} attack.methods=[cw_l2,cw_l2_literal]",
     "paper/cifar10_attack_comparison": f"{PAIRS} attack.methods=cw_l2",
     "distillation": f"{HOT} recipe.learning_rate=1",
-    "paper/mnist_distillation": f"{HOT} recipe.learning_rate=10",
-    "paper/cifar10_distillation": f"{HOT} recipe.learning_rate=10",
-    "compression": f"{MLP} attack.images=16 temperatures=4 recipe.epochs=12",
-    "adversarial_training": f"{ROBUST} epsilon=0.1",
+    "paper/mnist_distillation": f"{HOT} recipe.optimizer=adam recipe.learning_rate=0.5",
+    "paper/cifar10_distillation": f"{HOT} recipe.optimizer=adam recipe.learning_rate=0.2",
+    "compression": f"{QUICK_MLP} attack.images=16 temperatures=4 recipe.shift=0",
+    "adversarial_training": f"{ROBUST} {BRISK} epsilon=0.1",
     "robust_mnist": f"{ROBUST} {BRISK} epsilon=0.1",
     "paper/mnist_adversarial_training": f"{ROBUST} {BRISK} epsilon=0.1 methods=[natural,pgd]",
-    "paper/cifar10_adversarial_training": f"{ROBUST} recipe.epochs=3 recipe.learning_rate=0.01",
+    "paper/cifar10_adversarial_training": (
+        f"{ROBUST} recipe.epochs=25 recipe.shift=0 epsilon=0.1 inner.step_size=0.03"
+    ),
     "obfuscation": MASKED,
-    "paper/cifar10_obfuscation": f"{MASKED} recipe.epochs=4 recipe.learning_rate=0.01",
+    "paper/cifar10_obfuscation": f"{MASKED} recipe.learning_rate=0.01",
     "poisoning": f"{POISON} recipe.epochs=10",
     "poisoning_fast": f"{POISON} recipe.epochs=30 clean=false",
     "paper/poisoning": f"{POISON} recipe.epochs=10 signal.count=2 clean=false",
     "backdoor_defences": (
-        f"{QUICK_MLP} recipe.epochs=40 poison.rate=0.1 triggers=blended retrain=false "
-        "tuning_epochs=1 filter_shares=0.02"
+        f"{QUICK_MLP} recipe.epochs=40 poison.rate=0.1 triggers=signal signal.epsilon=3 "
+        "retrain=false tuning_epochs=1 filter_shares=0.02"
     ),
 }
 

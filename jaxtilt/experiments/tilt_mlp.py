@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import numpy as np
@@ -81,10 +80,6 @@ def run(config: Config) -> Result:
     if not sees_pixels:
         basis, basis_reused = layer_basis(trained, layer.name, dataset)
 
-    def measure(variables: Any) -> fragility.Measured:
-        classifier = as_classifier(trained.module, variables)
-        return fragility.measure(classifier, dataset, config.attack, config.seed)
-
     def row(name: str, kind: str | None, k: float, d: int, model: fragility.Measured) -> Row:
         directions = {"directions": _DIRECTIONS.get(kind or "")} if config.tilt.controls else {}
         columns = fragility.compare(model, original, dataset, config.seed)
@@ -92,13 +87,14 @@ def run(config: Config) -> Result:
 
     kinds = list(_DIRECTIONS) if config.tilt.controls else ["low"]
     tilts = list(itertools.product(kinds, config.tilt.d, config.tilt.k))
-    original = measure(trained.variables)
+    original = fragility.measure_once(trained, dataset, config.attack, config.seed)
     rows = [row("original", None, 0.0, 0, original)]
     with progress("tilting", len(tilts), "model") as bar:
         for kind, d, k in tilts:
             directions = control_directions(jax.random.key(config.seed), basis, kind, d)
             variables = tilt(trained.variables, layer.name, basis, k, d, directions)
-            model = measure(variables)
+            classifier = as_classifier(trained.module, variables)
+            model = fragility.measure(classifier, dataset, config.attack, config.seed)
             rows.append(row("tilted", kind, k, d, model))
             if kind == "low":  # The summary and the pictures show the last of these.
                 shown, shown_row, shown_variables = model, rows[-1], variables

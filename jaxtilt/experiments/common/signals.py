@@ -1,12 +1,13 @@
 """The `signal` settings: where the patterns of backdoor signals come from."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
-from jaxtilt import data, store
+from jaxtilt import data
 from jaxtilt.backdoor import Backdoor, make_backdoor
 from jaxtilt.checks import integer, number
-from jaxtilt.experiments.common.trained import REVISION
+from jaxtilt.experiments.common.caching import cached
 from jaxtilt.pca import Basis
 
 
@@ -51,10 +52,5 @@ class SignalConfig:
     def backdoor(self, pattern: Any, basis: Basis, dataset: data.Dataset) -> Backdoor:
         """The signal of one pattern. It is cached, so that a resumed run gets the same bits."""
         rule: dict[str, Any] = {"share": self.share, "epsilon": self.epsilon}
-        settings = {"revision": REVISION, "data": dataset.fingerprint, **rule}
-        with store.cache_entry("signals", settings, pattern) as folder:
-            if found := store.fetch(folder / "signal.safetensors", "signal"):
-                return Backdoor(**found.arrays)
-            backdoor = make_backdoor(basis, pattern, dataset.train.images, **rule)
-            store.save(folder / "signal.safetensors", "signal", backdoor)
-            return backdoor
+        make = partial(make_backdoor, basis, pattern, dataset.train.images, **rule)
+        return cached("signal", Backdoor, make, {"data": dataset.fingerprint, **rule}, pattern)[0]

@@ -13,17 +13,16 @@ import numpy as np
 
 from jaxtilt import store, training
 from jaxtilt.activations import layer_inputs
-from jaxtilt.checkpoints import MODEL_FILE, Model, save_basis
+from jaxtilt.checkpoints import MODEL_FILE, Model
 from jaxtilt.classifier import Classifier
 from jaxtilt.data import Dataset
+from jaxtilt.experiments.common.caching import REVISION, cached
 from jaxtilt.models import ModelConfig
 from jaxtilt.pca import MAX_DIMENSION, Basis, fit_pca
 from jaxtilt.report.records import write_csv
 from jaxtilt.training import Recipe, Transform
 from jaxtilt.trees import dense_layer
 
-# Raise this when the same settings would now give another model or basis.
-REVISION = 1
 # Checkpoints take at most this share of the training time.
 CHECKPOINT_SHARE = 0.03
 # A hidden layer's basis is fitted to a sample that has about this many values.
@@ -103,37 +102,29 @@ def fitted_basis(dataset: Dataset, alternative: str = "") -> tuple[Basis, bool]:
             f"The images of {dataset.name} have {size:,} values, and their PCA can take at most "
             f"{MAX_DIMENSION:,}. Shrink them, as with data.max_side=32. {alternative}".strip()
         )
-    return _cached_basis({"data": dataset.fingerprint}, None, lambda: dataset.train.images)
+    settings = {"data": dataset.fingerprint}
+    basis, found = cached("basis", Basis, lambda: fit_pca(dataset.train.images), settings)
+    return jax.device_put(basis), found
 
 
 def layer_basis(model: Model, layer: str, dataset: Dataset) -> tuple[Basis, bool]:
     """`fitted_basis` for what a dense layer receives from the training images."""
     width = len(dense_layer(model.variables, layer).kernel)
 
-    def inputs() -> Any:
+    def fit() -> Basis:
         sample = dataset.limit(train=max(MOST_ACTIVATIONS // width, 2 * width)).train
-        return layer_inputs(model.module, model.variables, layer, sample.images)
+        return fit_pca(layer_inputs(model.module, model.variables, layer, sample.images))
 
     description = dataclasses.asdict(ModelConfig.of(model.module))
     settings = {"data": dataset.fingerprint, "model": description, "layer": layer}
-    return _cached_basis(settings, model.variables, inputs)
+    basis, found = cached("basis", Basis, fit, settings, model.variables)
+    return jax.device_put(basis), found
 
 
 def reused(models: Iterable[Model | None], basis: bool = False) -> list[str]:
     """A result's list of what came from the cache."""
     model = any(isinstance(model, Trained) and model.reused for model in models)
     return ["model"] * model + ["basis"] * basis
-
-
-def _cached_basis(
-    settings: Mapping[str, Any], arrays: Any, rows: Callable[[], Any]
-) -> tuple[Basis, bool]:
-    with store.cache_entry("bases", {"revision": REVISION, **settings}, arrays) as folder:
-        if found := store.fetch(folder / "basis.safetensors", "basis"):
-            return jax.device_put(Basis(**found.arrays)), True
-        basis = fit_pca(rows())
-        save_basis(folder / "basis.safetensors", basis)
-        return basis, False
 
 
 def _train(

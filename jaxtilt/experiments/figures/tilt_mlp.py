@@ -1,6 +1,7 @@
 """The figures of `tilt_mlp`: the paper's Figures 2 and 3, and the trade-offs."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -73,15 +74,14 @@ def trade_offs(rows: Sequence[Row], x: str, other: str) -> list[Figure]:
 
 def weights(original: Any, tilted: Any, layer: str, basis: Basis, d: int) -> Figure:
     """A layer's matrix in the PCA bases, and the corner that the tilt overwrites."""
-    before = jax.device_get(weights_in_bases(original, layer, basis))
-    after = np.abs(np.asarray(weights_in_bases(tilted, layer, basis, original)["pca"]))
+    before, after = jax.device_get(_magnitudes(original, tilted, layer, basis))
     outputs, inputs = after.shape
-    scale = float(np.abs(before["standard"]).mean())
+    scale = float(before["standard"].mean())
     height, width = min(2 * d + 1, outputs), min(2 * d + 1, inputs)
 
     def whole(name: str, title: str, x_label: str, y_label: str) -> HeatMap:
         return HeatMap(
-            values=np.abs(before[name]),
+            values=before[name],
             title=title,
             x_label=x_label,
             y_label=y_label,
@@ -108,9 +108,16 @@ def weights(original: Any, tilted: Any, layer: str, basis: Basis, d: int) -> Fig
         [
             whole("standard", "Standard bases", "input", "output"),
             whole("pca_input", "PCA of the input", "input component", "output"),
-            corner(np.abs(before["pca"]), "The corner, before"),
+            corner(before["pca"], "The corner, before"),
             whole("pca_output", "PCA of the output", "input", "output component"),
             whole("pca", "PCA of both", "input component", "output component"),
             corner(after, "The corner, tilted"),
         ],
     )
+
+
+@partial(jax.jit, static_argnums=2)
+def _magnitudes(original: Any, tilted: Any, layer: str, basis: Basis) -> Any:
+    """The original's matrix in every pair of bases, and the tilted one in both PCA bases."""
+    after = weights_in_bases(tilted, layer, basis, original)["pca"]
+    return jax.tree.map(abs, (weights_in_bases(original, layer, basis), after))

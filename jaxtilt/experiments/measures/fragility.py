@@ -1,21 +1,26 @@
 """The paper's measure of a model (section 2): its predictions, and Algorithm 1's distances."""
 
+import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxtilt import norms
+from jaxtilt import norms, store
 from jaxtilt.attacks import confidence_ascent
 from jaxtilt.attacks.driver import attack
+from jaxtilt.checkpoints import Model
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, calibrate, predict
+from jaxtilt.classifier import Classifier, inverse_temperature, predict, scaled
 from jaxtilt.data import Dataset
+from jaxtilt.experiments.common.caching import cached, code_and_devices
 from jaxtilt.experiments.measures.intervals import with_interval
 from jaxtilt.goals import other_classes, targeted
 from jaxtilt.images import as_float, to_uint8
+from jaxtilt.models import ModelConfig
 
 EXAMPLES = 6
 PERCENT = ("accuracy", "accuracy_change", "agreement", "success_rate", "survives_rounding")
@@ -101,6 +106,20 @@ def measure(classifier: Classifier, dataset: Dataset, config: AttackConfig, seed
     return measure_each(classifier, dataset, config, seed, [(sample, None)])[0]
 
 
+def measure_once(model: Model, dataset: Dataset, config: AttackConfig, seed: int) -> Measured:
+    """`measure` through the cache, for the original that every job of a sweep compares with."""
+    make = partial(measure, model.classifier, dataset, config, seed)
+    if not os.access(store.cache_dir(), os.W_OK):
+        return make()
+    settings = {
+        "code": code_and_devices(),
+        "model": asdict(ModelConfig.of(model.module)),
+        "attack": asdict(config),
+        "seed": seed,
+    }
+    return cached("measurement", Measured, make, settings, (model.variables, dataset.test))[0]
+
+
 def measure_each(
     classifier: Classifier,
     dataset: Dataset,
@@ -114,8 +133,9 @@ def measure_each(
     for all models that make that prediction.
     """
     test, key = dataset.test.images, jax.random.key(seed)
-    predictions = predict(classifier, test).argmax(-1)
-    calibrated = calibrate(classifier, test, config.confidence)
+    scores = predict(classifier, test)
+    predictions = scores.argmax(-1)
+    calibrated = scaled(classifier, inverse_temperature(scores, config.confidence))
     method = confidence_ascent(config.step_size, config.steps)
 
     def attacked(images: np.ndarray, target: int | None) -> Measured:

@@ -98,7 +98,7 @@ class Trial:
         triggered = _changed(
             self.key, test.images[test.labels != self.target], lambda _, x: self.trigger.corrupt(x)
         )
-        self.inputs = np.concatenate([_changed(self.key, test.images, lambda _, x: x), triggered])
+        self.inputs = np.concatenate([to_uint8(test.images), triggered])
         self.is_triggered = np.arange(len(self.inputs)) >= len(test.labels)
         self.model = self.train(np.arange(len(labels)))
         dense = [name for name in layers(self.model.variables) if name.startswith("Dense")]

@@ -1,1 +1,0 @@
-from jaxtilt.experiments.common.dataset import *  # noqa: F403

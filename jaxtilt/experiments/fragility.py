@@ -1,1 +1,0 @@
-from jaxtilt.experiments.measures.fragility import *  # noqa: F403

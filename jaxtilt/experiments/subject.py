@@ -1,1 +1,0 @@
-from jaxtilt.experiments.common.subject import *  # noqa: F403

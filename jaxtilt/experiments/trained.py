@@ -1,1 +1,0 @@
-from jaxtilt.experiments.common.trained import *  # noqa: F403
