@@ -51,6 +51,11 @@ def test_every_config_is_described():
     assert [name for name in options("experiment") if name not in text] == []
 
 
+def test_every_module_has_a_layer():
+    modules = {module.name for module in pkgutil.iter_modules(jt.__path__)} - {"__main__"}
+    assert modules <= {span.removesuffix("/") for span in spans(MANUAL / "architecture.md")}
+
+
 @each(WRITTEN)
 def test_every_block_is_of_a_kind_that_is_tested(page):
     assert "```" not in prose(page) and "~~~" not in prose(page)
