@@ -67,6 +67,8 @@ def test_cache_entries_follow_settings_and_arrays(tmp_path, monkeypatch):
         len({*same, folder({"a": 1, "b": 3}, np.ones(2)), folder({"a": 1, "b": 2}, np.zeros(2))})
         == 3
     )
+    monkeypatch.setattr(store.files, "FORMAT", store.FORMAT + 1)
+    assert folder({"a": 1, "b": 2}, np.ones(2)) not in same
 
 
 def test_a_saved_model_is_the_same_classifier(tmp_path):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pooch
 from filelock import FileLock
+from tqdm import tqdm
 
 _CONNECT_SECONDS = 5
 _SILENCE_SECONDS = 30
@@ -37,13 +38,12 @@ def _fetch(url: str, sha256: str, file: Path) -> None:
         return
     # One name for all attempts, so that the next one removes what a killed process left.
     staging = file.with_name(".downloading")
-    downloader = pooch.HTTPDownloader(
-        progressbar=True, chunk_size=1 << 16, timeout=(_CONNECT_SECONDS, _SILENCE_SECONDS)
-    )
+    timeout = (_CONNECT_SECONDS, _SILENCE_SECONDS)
     try:
-        fetched = Path(
-            pooch.retrieve(url, f"sha256:{sha256}", file.name, staging, None, downloader)
-        )
+        with tqdm(total=1, unit="B", unit_scale=True, leave=False, delay=1) as bar:
+            downloader = pooch.HTTPDownloader(bar, chunk_size=1 << 16, timeout=timeout)
+            pooch.retrieve(url, f"sha256:{sha256}", file.name, staging, downloader=downloader)
+        fetched = staging / file.name
         fetched.chmod(0o644)  # pooch leaves it private, and groups share data folders.
         fetched.rename(file)
     finally:

@@ -73,14 +73,20 @@ def test_an_experiment_file_may_come_from_notepad_and_its_module_from_here(comma
     assert command("--config-dir", "mon_labo", "experiment=toy")["rows"][0]["k"] == 1e-4
 
 
-def test_odd_names_go_all_the_way_through(command, tmp_path, monkeypatch):
+def test_odd_names_go_all_the_way_and_a_changed_file_is_trained_on(command, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("JAXTILT_CACHE", "~/my cache [é], =1")
     for shade, name in enumerate(["=A1", "<b>$\\x$[red]", "caf\udce9"]):
         (folder := Path("[mes] données, v=2", name)).mkdir(parents=True)
         for number in range(3):
             Image.fromarray(np.full((4, 4), 100 * shade, np.uint8)).save(folder / f"{number}.PNG")
-    data = ["data=folder", "data.path=~/[mes] données, v=2"]
-    command("experiment=train", "model=linear", "recipe.epochs=1", *data, out="~/run (1), é")
+    arguments = ["experiment=train", "model=linear", "recipe.epochs=1", "data=folder"]
+    arguments += ["data.path=~/[mes] données, v=2"]
+    command(*arguments, out="~/run (1), é")
     assert "[mes] données, v=2" in Path("run (1), é/report.html").read_text(encoding="utf-8")
     assert list(Path("my cache [é], =1").glob("models/*/model.safetensors"))
+
+    assert command(*arguments)["reused"] == ["model"]
+    for file in folder.iterdir():
+        Image.new("L", (4, 4), 201).save(file)
+    assert command(*arguments)["reused"] == []
