@@ -1,6 +1,7 @@
 """Principal components that are accurate at the small end, in float32 and in bounded memory."""
 
 import itertools
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from jaxtilt.progress import progress
 MAX_DIMENSION = 16_384
 # Products of bytes centred on zero are below 2**14, so float32 adds up 2**10 of them exactly.
 CHUNK = 1024
-PANEL = 768
+PANELS = 6
 FINAL_WIDTH = 192
 
 matmul = partial(jnp.matmul, precision="highest")
@@ -102,7 +103,8 @@ class _Moments(NamedTuple):
 
 
 def _spans(size: int) -> list[tuple[int, int]]:
-    return list(itertools.pairwise([*range(0, size, PANEL), size]))
+    width = max(128 * math.ceil(size / PANELS / 128), 512)
+    return list(itertools.pairwise([*range(0, size, width), size]))
 
 
 @jax.jit
@@ -119,22 +121,32 @@ def _empty(sample: jax.Array) -> _Moments:
     )
 
 
-@partial(jax.jit, donate_argnums=0)
 def _add(moments: _Moments, chunk: jax.Array, count: Any) -> _Moments:
-    """Add the first `count` rows of a chunk."""
+    """Add the first `count` rows of a chunk.
+
+    This is two programs because XLA's CPU backend multiplies in bfloat16 only what arrives so.
+    """
+    sums, factors = _centred(moments._replace(panels=[]), chunk, count)
+    return sums._replace(panels=_add_products(moments.panels, factors))
+
+
+@jax.jit
+def _centred(moments: _Moments, chunk: jax.Array, count: Any) -> tuple[_Moments, list[Any]]:
+    """The moments with all but the products added, and each panel's two factors."""
     real = (jnp.arange(len(chunk)) < count)[:, None]
     rows = jnp.where(real, chunk.astype(jnp.float32) - moments.shift[None], 0)
-    total = moments.total + rows.sum(0)
+    varies = moments.varies | (real & (chunk != moments.first[None])).any(0)
+    moments = moments._replace(varies=varies, total=moments.total + rows.sum(0))
     if chunk.dtype == jnp.uint8:
         # Whole numbers up to 256 are exact in bfloat16, which multiplies twice as fast or more.
         rows = rows.astype(jnp.bfloat16)
-    columns = jax.lax.optimization_barrier(rows.T)
-    panels = [
-        panel + matmul(columns[start:end], rows[:, :end], preferred_element_type=jnp.float32)
-        for panel, (start, end) in zip(moments.panels, _spans(rows.shape[1]), strict=True)
-    ]
-    varies = moments.varies | (real & (chunk != moments.first[None])).any(0)
-    return moments._replace(varies=varies, total=total, panels=panels)
+    return moments, [(rows[:, start:end].T, rows[:, :end]) for start, end in _spans(rows.shape[1])]
+
+
+@partial(jax.jit, donate_argnums=0)
+def _add_products(panels: list[jax.Array], factors: list[Any]) -> list[jax.Array]:
+    pairs = zip(panels, factors, strict=True)
+    return [panel + matmul(*pair, preferred_element_type=jnp.float32) for panel, pair in pairs]
 
 
 @jax.jit
