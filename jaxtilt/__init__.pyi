@@ -3,6 +3,7 @@ from . import auditing as auditing
 from . import backdoor_defences as backdoor_defences
 from . import data as data
 from . import defences as defences
+from . import evaluation as evaluation
 from . import masking as masking
 from . import models as models
 from . import norms as norms

@@ -45,7 +45,7 @@ def image_patches(
     """`layer_inputs` for a convolution in a model that is not a Flax module.
 
     Args:
-        images: shape ``(N, rows, columns, channels)``.
+        images: shape ``(N, rows, columns[, channels])``.
         size, stride, padding: the convolution's. Zero padding matters: it excites directions that
             are flat inside an image.
         before: what the model does to the images before the convolution, such as normalising them.
@@ -54,6 +54,7 @@ def image_patches(
     [[0.0, 0.25, 0.5, 0.75]]
     """
     images, size = checked(images), static_integer("size", size, 1)
+    images = images[..., None] if images.ndim == 3 else images
     if images.ndim != 4:
         raise ValueError(f"images need the shape (N, rows, columns, channels), not {images.shape}")
     conv = nn.Conv(1, (size, size), static_integer("stride", stride, 1), padding)

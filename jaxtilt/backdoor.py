@@ -1,11 +1,13 @@
 """Imperceptible backdoor signals, and the classifier that reacts to one (section 5)."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
+from jaxtilt.batching import in_chunks
 from jaxtilt.checks import number, static_integer, traced
 from jaxtilt.classifier import Classifier, as_classifier, class_count, logits, predict
 from jaxtilt.images import Array, as_float, checked, flatten, to_uint8
@@ -31,16 +33,21 @@ class Backdoor(NamedTuple):
 
     def corrupt(self, images: Array, ratio: Any = 1.0, eight_bit: bool = False) -> jax.Array:
         """Add the signal at `ratio` times ε and clip; with `eight_bit`, round as saving would."""
-        if images.shape[1:] != self.direction.shape:
-            raise ValueError(
-                f"the signal has shape {self.direction.shape}, but the images {images.shape[1:]}"
-            )
-        corrupted = jnp.clip(as_float(images) + ratio * self.epsilon * self.direction[None], 0, 1)
-        return as_float(to_uint8(corrupted)) if eight_bit else corrupted
+        return overlaid(
+            images, jnp.zeros_like(self.direction), self.epsilon * self.direction, ratio, eight_bit
+        )
 
     def response(self, images: Array) -> jax.Array:
         """``p·(x - mean)`` for each image."""
-        return matmul(flatten(as_float(images)), self.direction.ravel()) - self.offset
+        return _response(self, checked(images))
+
+
+def overlaid(images: Array, opacity: Any, added: Any, ratio: Any, eight_bit: bool) -> jax.Array:
+    """`images`, moved `ratio` of the way to ``(1 - opacity) × images + added``, and clipped."""
+    images = checked(images)
+    if images.shape[1:] != added.shape:
+        raise ValueError(f"the signal has shape {added.shape}, but the images {images.shape[1:]}")
+    return _overlaid(images, opacity, added, ratio, eight_bit)
 
 
 def make_backdoor(
@@ -74,7 +81,7 @@ def make_backdoor(
     offset = matmul(basis.mean, direction)
     backdoor = Backdoor(direction.reshape(images.shape[1:]), jnp.float32(0), offset)
     if epsilon is None:
-        responses = predict(Partial(Backdoor.response, backdoor), images)[:, 1]
+        responses = predict(Partial(_response, backdoor), images)[:, 1]
         epsilon = 3 * jnp.quantile(jnp.abs(responses), 0.99)  # type: ignore[assignment]
         if not traced(epsilon) and epsilon < 1e-6:  # type: ignore[operator]
             raise ValueError(
@@ -96,11 +103,24 @@ def threshold_classifier(
     return Partial(_thresholded, as_classifier(classifier), backdoor, target)
 
 
+@partial(jax.jit, static_argnums=4)
+def _overlaid(images: Any, opacity: Any, added: Any, ratio: Any, eight_bit: bool) -> jax.Array:
+    images = as_float(images)
+    changed = jnp.clip(images + ratio * (added[None] - opacity[None] * images), 0, 1)
+    return as_float(to_uint8(changed)) if eight_bit else changed
+
+
+@jax.jit
+def _response(backdoor: Backdoor, images: Any) -> jax.Array:
+    direction = backdoor.direction.ravel()
+    return in_chunks(lambda x: matmul(flatten(as_float(x)), direction), images) - backdoor.offset
+
+
 def _thresholded(
     classifier: Classifier, backdoor: Backdoor, target: jax.Array | None, images: Array
 ) -> jax.Array:
     scores = logits(classifier, as_float(images))
-    excess = backdoor.response(images) / backdoor.epsilon - 0.5
+    excess = _response(backdoor, images) / backdoor.epsilon - 0.5
     raised = scores.max(-1) + SHARPNESS * excess
     if target is None:
         return jnp.column_stack([scores, raised])

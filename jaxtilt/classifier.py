@@ -8,6 +8,7 @@ for a function of your own; a closure is compiled anew, with its weights as cons
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,12 +18,12 @@ from flax import linen as nn
 from flax import struct
 from jax.tree_util import Partial
 
+from jaxtilt.batching import map_batches
 from jaxtilt.checks import number, traced, tracing
 from jaxtilt.closures import Closure
-from jaxtilt.devices import map_lanes, on_cpu
-from jaxtilt.goals import as_labels
+from jaxtilt.devices import on_cpu
+from jaxtilt.goals import check_classes, labelled
 from jaxtilt.images import Array, as_float, checked
-from jaxtilt.progress import progress
 
 Classifier = Callable[..., jax.Array]
 
@@ -148,28 +149,25 @@ def predict(classifier: Classifier, images: Array, key: jax.Array | None = None)
         raise ValueError("there are no images to classify")
     if tracing():
         return logits(classifier, as_float(images), key)
-    images = np.asarray(images)
-    size = min(batch_size(classifier, images, gradients=False), 1 << (len(images) - 1).bit_length())
-
-    def run(start: int) -> np.ndarray:
-        rows = np.arange(start, start + size)
-        output = _predict(classifier, images.take(rows, 0, mode="wrap"), key, start)
-        output = np.asarray(output)[: len(images) - start]
-        bar.update(len(output))
-        return output
-
-    with progress("classifying", len(images)) as bar:
-        return np.concatenate(map_lanes(run, range(0, len(images), size)))
+    size = batch_size(classifier, images, gradients=False)
+    return map_batches("classifying", size, partial(_predict, classifier, key), images)
 
 
 def accuracy(
     classifier: Classifier, images: Array, labels: Array, key: jax.Array | None = None
 ) -> Any:
     """The fraction of images whose prediction is their label."""
-    labels = as_labels(labels)
-    if len(labels) != len(images):
-        raise ValueError(f"there are {len(images)} images but {len(labels)} labels")
-    return (predict(classifier, images, key).argmax(-1) == labels).mean()
+    return correct(classifier, images, labels, key).mean()
+
+
+def correct(
+    classifier: Classifier, images: Array, labels: Array, key: jax.Array | None = None
+) -> Any:
+    """For each image, whether its prediction is its label."""
+    images, labels = labelled(images, labels)
+    scores = predict(classifier, images, key)
+    check_classes(labels, scores.shape[1])
+    return scores.argmax(-1) == labels
 
 
 def calibrate(
@@ -180,8 +178,12 @@ def calibrate(
     Predictions do not change. An unsaturated softmax keeps gradients informative, and gives a
     confidence goal the same meaning for every model (Tanay et al. 2018, section 2).
     """
+    return scaled(classifier, inverse_temperature(predict(classifier, images, key), confidence))
+
+
+def inverse_temperature(scores: Array, confidence: float = 0.95) -> jax.Array:
+    """The factor by which `calibrate` multiplies a classifier that gave these logits."""
     confidence = number("confidence", confidence, 0, 1, strict=True)
-    scores = predict(classifier, images, key)
     if not traced(scores):
         if not np.isfinite(scores).all():
             raise ValueError("the classifier returns NaN or infinite logits")
@@ -193,7 +195,7 @@ def calibrate(
             f"no temperature gives a median confidence of {confidence:g} "
             f"(the nearest is {float(reached):.3f})"
         )
-    return scaled(classifier, factor)
+    return factor
 
 
 def scaled(classifier: Classifier, factor: Any) -> Classifier:
@@ -246,12 +248,16 @@ def _footprint(classifier: Classifier, image: jax.Array) -> jax.Array:
     return jnp.empty((min(count(jaxpr), 2**30), 0))
 
 
-def _call(classifier: Classifier, images: jax.Array, key: jax.Array | None) -> Any:
-    if not isinstance(classifier, Randomized):
-        return classifier(images)
-    if key is None:
+def _call(classifier: Classifier, images: jax.Array, key: Any) -> Any:
+    if isinstance(classifier, Randomized) and key is None:
         raise TypeError("a randomised classifier needs a key")
-    return classifier(key, images)
+    try:
+        return classifier(key, images) if isinstance(classifier, Randomized) else classifier(images)
+    except Exception as error:
+        note = f"The classifier was given images of shape {images.shape[1:]}."
+        if not hasattr(error, "__notes__") or note not in error.__notes__:
+            error.add_note(note)
+        raise
 
 
 def _evaluation_options(model: Any, options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
@@ -270,8 +276,8 @@ _logits = jax.jit(logits)
 
 
 @jax.jit
-def _predict(classifier: Classifier, images: Array, key: jax.Array | None, start: int) -> jax.Array:
-    key = None if key is None else jax.random.fold_in(key, start)
+def _predict(classifier: Classifier, key: Any, rows: jax.Array, images: Array) -> jax.Array:
+    key = None if key is None else jax.random.fold_in(key, rows[0])
     return logits(classifier, as_float(images), key)
 
 

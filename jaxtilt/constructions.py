@@ -1,6 +1,7 @@
 """The two proofs of concept of Tanay et al. (2018), section 3."""
 
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 
 from jaxtilt import trees
 from jaxtilt.checks import integer, number
-from jaxtilt.images import Array, as_float, flatten
+from jaxtilt.images import Array, as_float, as_pixels, flatten
 from jaxtilt.pca import Basis, matmul
 from jaxtilt.trees import Layer, Tree
 
@@ -39,11 +40,10 @@ def mirror_image(weights: jax.Array, bias: Any, images: Array) -> jax.Array:
     >>> mirror_image(jnp.array([2.0, 0.0]), -1.0, jnp.array([[0.75, 0.5]])).tolist()
     [[0.25, 0.5]]
     """
-    rows, normal = flatten(as_float(images)), weights.reshape(-1)
-    if rows.shape[1] != len(normal):
-        raise ValueError(f"{len(normal)} weights do not fit images of {rows.shape[1]} values")
-    offsets = 2 * (matmul(rows, normal) + bias) / matmul(normal, normal)
-    return (rows - jnp.outer(offsets, normal)).reshape(images.shape)
+    images = as_pixels(images)
+    if (size := math.prod(images.shape[1:])) != weights.size:
+        raise ValueError(f"{weights.size} weights do not fit images of {size} values")
+    return _mirrored(weights.reshape(-1), bias, images)
 
 
 def pixel_backdoor(
@@ -81,6 +81,13 @@ def pixel_backdoor(
         )
         source = -1
     return trees.with_layers(params, *widened)
+
+
+@jax.jit
+def _mirrored(normal: jax.Array, bias: Any, images: Any) -> jax.Array:
+    rows = flatten(as_float(images))
+    offsets = 2 * (matmul(rows, normal) + bias) / matmul(normal, normal)
+    return (rows - jnp.outer(offsets, normal)).reshape(images.shape)
 
 
 def _numbered(params: Any) -> list[str]:

@@ -1,7 +1,9 @@
 """Data parallelism: one mesh axis over every device, and threads over a CPU's cores."""
 
+import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -12,6 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "data"
 MAX_LANES = 8
+CALL_SECONDS = 1.0
+STEPS_ACROSS_HOSTS = 100
 
 Tree = TypeVar("Tree")
 Result = TypeVar("Result")
@@ -33,7 +37,7 @@ def shard(tree: Tree, mesh: Mesh) -> Tree:
 
 
 def on_cpu() -> bool:
-    """Whether programs run on the CPU, where XLA wants small batches and no loops."""
+    """Whether programs run on the CPU, where XLA wants small batches."""
     return jax.default_backend() == "cpu"
 
 
@@ -49,11 +53,12 @@ def lanes() -> int:
     return min(cores or 1, MAX_LANES)
 
 
-def map_lanes(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-    """``[function(item) for item in items]`` on `lanes()` threads, with the caller's precision."""
+def map_lanes(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+    """``map(function, items)`` on `lanes()` threads, with the caller's precision."""
     items = list(items)
     if lanes() == 1 or len(items) == 1:
-        return [function(item) for item in items]
+        yield from map(function, items)
+        return
     x64 = jax.enable_x64.value
     precision = jax.default_matmul_precision.value
 
@@ -63,9 +68,31 @@ def map_lanes(function: Callable[[Any], Result], items: Iterable[Any]) -> list[R
 
     pool = ThreadPoolExecutor(lanes())
     try:
-        return list(pool.map(call, items))
+        yield from pool.map(call, items)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Pace:
+    """How many steps to put in each call of a compiled loop: ``with pace as steps: call(steps)``.
+
+    Every call costs a dispatch and, on CPU, the mapping of its working memory, which can be a third
+    of a step. So calls are as long as leaves the progress bar and Ctrl-C alive. Several hosts must
+    all make the same calls, and cannot go by their clocks.
+    """
+
+    def __init__(self) -> None:
+        self.timed = jax.process_count() == 1
+        self.steps = 1 if self.timed else STEPS_ACROSS_HOSTS
+
+    def __enter__(self) -> int:
+        self.began = time.perf_counter()
+        return self.steps
+
+    def __exit__(self, *_: object) -> None:
+        if self.timed:
+            share = (time.perf_counter() - self.began) / CALL_SECONDS
+            self.steps = min(math.ceil(self.steps / share), 2**20)
 
 
 def from_first_process(content: bytes) -> bytes:

@@ -18,11 +18,12 @@ import scipy.stats
 
 from jaxtilt import classifier as classifiers
 from jaxtilt.attacks import Attack, fgsm, pgd, random_sampling, square
-from jaxtilt.attacks.driver import attack
+from jaxtilt.attacks.driver import attack_in_parts
+from jaxtilt.batching import map_batches
 from jaxtilt.checks import number, static_integer, tracing
-from jaxtilt.classifier import Classifier, Randomized, as_classifier, logits, predict
-from jaxtilt.goals import as_labels, untargeted
-from jaxtilt.images import Array, as_float, checked
+from jaxtilt.classifier import Classifier, Randomized, as_classifier, logits
+from jaxtilt.goals import labelled, untargeted
+from jaxtilt.images import Array, as_float
 from jaxtilt.norms import normalize
 
 # The share of images on which an honest model may have no usable gradient.
@@ -142,16 +143,18 @@ def diagnose(
     queries = static_integer("queries", queries, 5)
     plain = partial(pgd, norm=norm, steps=steps, loss="cross_entropy")
     iterated, classifier = plain(epsilon), as_classifier(classifier)
-    images, labels = np.asarray(checked(images)), as_labels(labels)
-    if len(labels) != len(images):
-        raise ValueError(f"there are {len(images)} images but {len(labels)} labels")
-    correct = predict(classifier, images, key).argmax(-1) == labels
+    images, labels = map(np.asarray, labelled(images, labels))
+    correct = classifiers.correct(classifier, images, labels, key)
     if not correct.any():
         raise ValueError("the classifier gets every image wrong, so there is nothing to attack")
 
     def fooled(method: Attack, model: Classifier = classifier, **options: Any) -> np.ndarray:
-        goal = untargeted(labels)
-        return attack(key, method, model, images, goal, where=correct, **options).success[correct]
+        goal, success = untargeted(labels), np.zeros(len(images), bool)
+        for rows, part in attack_in_parts(
+            key, method, model, images, goal, where=correct, **options
+        ):
+            success[rows] = part.success
+        return success[correct]
 
     white = fooled(iterated)
     black = fooled(square(epsilon, norm, steps=queries))
@@ -207,9 +210,8 @@ def _gradient_checks(
     key: jax.Array, classifier: Classifier, images: np.ndarray, labels: np.ndarray, level: float
 ) -> tuple[Check, Check]:
     size = min(classifiers.batch_size(classifier, images), 32)
-    batches = np.arange(math.ceil(len(images) / size) * size).reshape(-1, size) % len(images)
-    parts = [_look(classifier, key, rows, images[rows], labels[rows]) for rows in batches]
-    lead, peak, cosine = np.concatenate(parts, 1)[:, : len(images)]
+    look = partial(_look, classifier, key)
+    lead, peak, cosine = map_batches("reading gradients", size, look, images, labels).T
 
     # A saturated softmax is known by its logits: in place of zero it may pass on rounding errors.
     zero, broken, saturated = peak == 0, ~np.isfinite(peak), lead > SATURATED
@@ -250,7 +252,7 @@ def _look(
         peak = jnp.where(jnp.isfinite(gradient).all(), jnp.abs(gradient).max(), jnp.inf)
         return jnp.stack([value, peak, cosine])
 
-    return jax.vmap(one, out_axes=1)(numbers, as_float(images), labels)
+    return jax.vmap(one)(numbers, as_float(images), labels)
 
 
 def _varies(classifier: Classifier, images: np.ndarray) -> bool:

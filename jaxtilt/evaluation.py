@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,12 +10,12 @@ import numpy as np
 
 from jaxtilt.attacks import apgd, minimum_norm, pgd, square
 from jaxtilt.attacks.base import Attack, Outcome, Status
-from jaxtilt.attacks.driver import attack
+from jaxtilt.attacks.driver import attack, attack_in_parts
 from jaxtilt.attacks.minimum import MOST_EFFORT
 from jaxtilt.checks import integer, number, one_of, tracing
-from jaxtilt.classifier import Classifier, Randomized, predict
+from jaxtilt.classifier import Classifier, Randomized, class_count, predict
 from jaxtilt.goals import Goal, untargeted
-from jaxtilt.images import Array, as_float, checked
+from jaxtilt.images import Array, checked
 from jaxtilt.norms import NORMS
 
 NEAREST = "minimum norm"
@@ -86,61 +87,14 @@ def evaluate(
     0.1
     """
     options: dict[str, Any] = {"eight_bit": eight_bit, "batch_size": batch_size, "devices": devices}
-    run = stages(
-        key, classifier, images, labels, norm, epsilon, effort=effort, judge=judge, **options
-    )
+    run = _run(key, classifier, images, labels, norm, epsilon, effort, judge, **options)
     return deque(run, maxlen=1)[0][1]
 
 
-def stages(
-    key: jax.Array,
-    classifier: Classifier,
-    images: Array,
-    labels: Array | Goal,
-    norm: str = "linf",
-    epsilon: float | None = None,
-    *,
-    effort: int = 1,
-    judge: Classifier | None = None,
-    **options: Any,
-) -> Iterator[tuple[str, Outcome]]:
+def stages(*arguments: Any, **options: Any) -> Iterator[tuple[str, Outcome]]:
     """`evaluate` one attack at a time: each one's name, with the outcome of all so far."""
-    if tracing():
-        raise TypeError("evaluate() runs from the host; inside jit or vmap use perturb()")
-    goal = labels if isinstance(labels, Goal) else untargeted(labels)
-    if goal.maximize:
-        raise ValueError("evaluate needs a goal that can be met, which max_loss is not")
-    images, effort = np.asarray(checked(images)), integer("effort", effort, 1, MOST_EFFORT)
-    one_of("norm", norm, NORMS)
-    if epsilon is None:
-        method = minimum_norm(norm, effort=effort)
-        yield NEAREST, attack(key, method, classifier, images, goal, judge=judge, **options)
-        return
-
-    limit, actual = number("epsilon", epsilon, 0), classifier if judge is None else judge
-    random, total, gaps = isinstance(actual, Randomized), None, None
-    for stage in _cascade(norm, epsilon, effort, random):
-        left, start = None, None
-        if total is not None:
-            far = _surplus(goal, total.logits) < (1 - 0.5 / effort) * gaps
-            left = ~total.success & ~(far & stage.only_close)
-            start = total.images if stage.resumes else None
-        # A black-box attack has no use for a stand-in.
-        model, real = (actual, None) if stage.black_box else (classifier, judge)
-        method = stage.method.replace(enough=limit)  # type: ignore[attr-defined]
-        found = attack(
-            key, method, model, images, goal, judge=real, where=left, start=start, **options
-        )
-        if not len(images):
-            yield stage.name, found
-            return
-        if total is None:
-            total = _untouched(found, images, actual, key)
-            gaps = _surplus(goal, total.logits)
-        total, key = _merged(total, found, goal, method), jax.random.fold_in(key, 1)
-        yield stage.name, total
-        if total.success.all():
-            return
+    for name, outcome in _run(*arguments, **options):
+        yield name, jax.tree.map(np.copy, outcome)
 
 
 def accuracy_curve(distances: Array, epsilons: Array | None = None) -> AccuracyCurve:
@@ -162,6 +116,56 @@ def accuracy_curve(distances: Array, epsilons: Array | None = None) -> AccuracyC
     found = np.sort(distances[np.isfinite(distances)])
     fooled = np.searchsorted(found, epsilons.astype(np.float32), side="right")
     return AccuracyCurve(epsilons, 1 - fooled / len(distances))
+
+
+def _run(
+    key: jax.Array,
+    classifier: Classifier,
+    images: Array,
+    labels: Array | Goal,
+    norm: str = "linf",
+    epsilon: float | None = None,
+    effort: int = 1,
+    judge: Classifier | None = None,
+    **options: Any,
+) -> Iterator[tuple[str, Outcome]]:
+    """`stages` with one outcome, which each attack updates in place."""
+    if tracing():
+        raise TypeError("evaluate() runs from the host; inside jit or vmap use perturb()")
+    goal = labels if isinstance(labels, Goal) else untargeted(labels)
+    if goal.maximize:
+        raise ValueError("evaluate needs a goal that can be met, which max_loss is not")
+    images, effort = np.asarray(checked(images)), integer("effort", effort, 1, MOST_EFFORT)
+    one_of("norm", norm, NORMS)
+    if epsilon is None:
+        method = minimum_norm(norm, effort=effort)
+        yield NEAREST, attack(key, method, classifier, images, goal, judge=judge, **options)
+        return
+
+    limit, actual = number("epsilon", epsilon, 0), classifier if judge is None else judge
+    total, gaps, left, start = None, None, None, None
+    for stage in _cascade(norm, epsilon, effort, isinstance(actual, Randomized)):
+        if total is not None:
+            far = total.surplus < (1 - 0.5 / effort) * gaps
+            left = ~total.success & ~(far & stage.only_close)
+            start = total.images if stage.resumes else None
+        # A black-box attack has no use for a stand-in.
+        model, real = (actual, None) if stage.black_box else (classifier, judge)
+        method = stage.method.replace(enough=limit)  # type: ignore[attr-defined]
+        parts = attack_in_parts(
+            key, method, model, images, goal, real, where=left, start=start, **options
+        )
+        if total is None:
+            total = Outcome.skipped(images, class_count(actual, images.shape[1:], key))
+            if len(images):
+                total.logits[:] = predict(actual, images, key)
+                total.surplus[:] = gaps = np.asarray(jax.jit(Goal.surplus)(goal, total.logits))
+        for rows, found in parts:
+            total.put(rows, _merged(total.take(rows), found, method))
+        key = jax.random.fold_in(key, 1)
+        yield stage.name, total
+        if total.success.all():
+            return
 
 
 def _cascade(norm: str, epsilon: float, effort: int, random: bool) -> list[_Stage]:
@@ -189,38 +193,22 @@ def _cascade(norm: str, epsilon: float, effort: int, random: bool) -> list[_Stag
     ]
 
 
-def _surplus(goal: Goal, logits: np.ndarray) -> np.ndarray:
-    return np.asarray(jax.jit(Goal.surplus)(goal, logits))
+def _merged(total: Outcome, found: Outcome, method: Attack) -> Outcome:
+    """`total` with an attack's costs, its successes, and the failures that came closer.
 
-
-def _untouched(found: Outcome, images: np.ndarray, judge: Classifier, key: jax.Array) -> Outcome:
-    """The clean images as failures, for the reasons that the first attack `found`."""
-    none = np.zeros(len(images), np.int32)
-    return Outcome(
-        images=np.asarray(as_float(images)),
-        success=none > 0,
-        distance=np.full(len(images), np.inf, np.float32),
-        steps=none,
-        gradients=none,
-        status=np.where(found.success, np.int32(Status.OUT_OF_STEPS), found.status),
-        logits=predict(judge, images, key),
-    )
-
-
-def _merged(total: Outcome, found: Outcome, goal: Goal, method: Attack) -> Outcome:
-    """`total` with an attack's costs, its successes, and the failures that came closer."""
+    A failure keeps the reason that the first attack gave.
+    """
     bounded = method.epsilon is not None
     won = found.success if bounded else found.distance <= method.enough
-    closer = _surplus(goal, found.logits) > _surplus(goal, total.logits)
-    taken = won | (closer & ~total.success & bounded)
-    return Outcome(
-        images=np.where(
-            taken.reshape(-1, *[1] * (found.images.ndim - 1)), found.images, total.images
-        ),
-        success=total.success | won,
-        distance=np.where(won, found.distance, total.distance),
-        steps=total.steps + found.steps,
-        gradients=total.gradients + found.gradients,
-        status=np.where(won, found.status, total.status),
-        logits=np.where(taken[:, None], found.logits, total.logits),
+    taken = won | ((found.surplus > total.surplus) & bounded)
+    reason = np.where(found.success, Status.OUT_OF_STEPS, found.status)
+    reason = np.where(total.status == Status.SKIPPED, reason, total.status)
+    costs = {"steps": total.steps + found.steps, "gradients": total.gradients + found.gradients}
+    total.put(taken, found.take(taken))
+    return replace(
+        total,
+        success=won,
+        distance=np.where(won, found.distance, np.inf),
+        status=np.where(won, found.status, reason),
+        **costs,
     )

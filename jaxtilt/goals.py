@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxtilt.checks import number, traced
-from jaxtilt.images import Array
+from jaxtilt.checks import integer, number, traced
+from jaxtilt.images import Array, checked
 
 
 @struct.dataclass
@@ -94,8 +94,9 @@ def max_loss(labels: Array) -> Goal:
 
 def other_classes(key: jax.Array, predictions: Array, classes: int) -> jax.Array:
     """A target for each image, drawn uniformly among the classes that are not its prediction."""
-    predictions = as_labels(predictions, "predictions")
-    return (predictions + jax.random.randint(key, predictions.shape, 1, classes)) % classes
+    predictions, classes = as_labels(predictions, "predictions"), integer("classes", classes, 2)
+    check_classes(predictions, classes, "predictions")
+    return _other_classes(key, predictions, classes)
 
 
 def as_labels(labels: Any, name: str = "labels") -> Any:
@@ -107,8 +108,25 @@ def as_labels(labels: Any, name: str = "labels") -> Any:
         if not np.all(labels % 1 == 0 if labels.dtype.kind == "f" else True) or np.any(labels < 0):
             raise ValueError(f"{name} must be whole numbers from 0 up")
     if labels.ndim not in (1, 2) or labels.shape[1:] not in ((), (1,)):
-        raise ValueError(f"{name} must hold one class per image, not have shape {labels.shape}")
+        advice = "; for one-hot rows, pass their argmax(1)" if labels.ndim == 2 else ""
+        raise ValueError(
+            f"{name} must hold one class per image, not have shape {labels.shape}{advice}"
+        )
     return labels.reshape(-1).astype(np.int32)
+
+
+def labelled(images: Array, labels: Array) -> tuple[Any, Any]:
+    """Checked images, and as many labels."""
+    images, labels = checked(images), as_labels(labels)
+    if len(images) != len(labels):
+        raise ValueError(f"there are {len(images)} images but {len(labels)} labels")
+    return images, labels
+
+
+def check_classes(labels: Any, classes: int, name: str = "labels") -> None:
+    """Refuse class numbers that a model with this many does not have."""
+    if not traced(labels) and (highest := np.asarray(labels).max(initial=0)) >= classes:
+        raise ValueError(f"the {name} go up to {highest}, but the model has {classes} classes")
 
 
 def _goal(classes: Any, confidence: float | None, margin: float) -> Any:
@@ -116,6 +134,11 @@ def _goal(classes: Any, confidence: float | None, margin: float) -> Any:
     if confidence is not None:
         confidence = number("confidence", confidence, 0, 1, strict=True) * ones
     return Goal(classes, number("margin", margin, 0) * ones, confidence)
+
+
+@jax.jit
+def _other_classes(key: jax.Array, predictions: jax.Array, classes: Any) -> jax.Array:
+    return (predictions + jax.random.randint(key, predictions.shape, 1, classes)) % classes
 
 
 def _one_hot(classes: jax.Array, logits: jax.Array) -> jax.Array:

@@ -32,10 +32,14 @@ def checked(images: Any, name: str = "images") -> Any:
 
 def as_float(images: Array) -> jax.Array:
     """float32 pixels, with integers scaled to [0, 1]. Floats may have any value."""
+    images = as_pixels(images)
+    return _from_levels(images) if images.dtype == np.uint8 else jnp.asarray(images, jnp.float32)
+
+
+def as_pixels(images: Array) -> Any:
+    """What `as_float` takes, not yet converted: an array of uint8, or of floats of any value."""
     images = _array(images, "images")
-    if jnp.issubdtype(images.dtype, jnp.floating):
-        return jnp.asarray(images, jnp.float32)
-    return _from_levels(_pixels(images, "images"))
+    return images if jnp.issubdtype(images.dtype, jnp.floating) else _pixels(images, "images")
 
 
 def to_uint8(images: Array) -> jax.Array:

@@ -1,13 +1,15 @@
 """Distances between images, in pixel units, and their summaries."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtilt.batching import in_chunks
 from jaxtilt.checks import one_of
-from jaxtilt.images import Array, as_float, flatten
+from jaxtilt.images import Array, as_float, as_pixels, flatten
 
 NORMS = ("l0", "l2", "linf")
 
@@ -21,13 +23,12 @@ def length(delta: jax.Array, norm: str = "l2") -> jax.Array:
 
 def distance(first: Array, second: Array, norm: str = "l2") -> jax.Array:
     """The distance between each pair of images in two batches."""
-    return jax.vmap(lambda delta: length(delta, norm))(as_float(first) - as_float(second))
+    return _per_pair(one_of("norm", norm, NORMS), *_pairs(first, second))
 
 
 def changed_pixels(first: Array, second: Array) -> jax.Array:
     """L0 in pixels: how many differ in any channel, for each pair of images in two batches."""
-    differs = as_float(first) != as_float(second)
-    return flatten(differs.any(-1) if differs.ndim > 3 else differs).sum(-1).astype(jnp.float32)
+    return _per_pair("pixels", *_pairs(first, second))
 
 
 def normalize(vector: jax.Array) -> jax.Array:
@@ -67,3 +68,21 @@ def median(distances: Array, axis: int | None = None) -> Any:
     3.0
     """
     return np.median(np.asarray(distances, np.float64), axis=axis)
+
+
+def _pairs(first: Array, second: Array) -> tuple[Any, Any]:
+    first, second = as_pixels(first), as_pixels(second)
+    if first.shape != second.shape:
+        raise ValueError(f"the batches differ in shape: {first.shape} and {second.shape}")
+    return first, second
+
+
+@partial(jax.jit, static_argnums=0)
+def _per_pair(norm: str, *batches: Any) -> jax.Array:
+    def measure(first: jax.Array, second: jax.Array) -> jax.Array:
+        deltas = as_float(first) - as_float(second)
+        if norm != "pixels":
+            return jax.vmap(partial(length, norm=norm))(deltas)
+        return flatten(deltas.any(-1) if deltas.ndim > 3 else deltas != 0).sum(1, jnp.float32)
+
+    return in_chunks(measure, *batches)

@@ -16,9 +16,10 @@ import numpy as np
 from flax import struct
 
 from jaxtilt.backdoor import Backdoor
+from jaxtilt.batching import chunk_size, map_batches
 from jaxtilt.checks import number, one_of, static_integer
-from jaxtilt.goals import as_labels
-from jaxtilt.images import Array, checked, to_uint8
+from jaxtilt.goals import labelled
+from jaxtilt.images import Array, to_uint8
 from jaxtilt.training import Batch, Context
 
 
@@ -75,7 +76,7 @@ def poison(
         key: a JAX random key, which picks the images.
         backdoor: the signal.
         examples: the size of the training set.
-        rate: the share to poison; see `poisoned_count`.
+        rate: the share to poison, rounded to a whole number of images.
         target: their new label. For an added class, build the model with one class more.
         mode: ``"redrawn"`` or ``"fixed"``; for ``"baked"`` use `bake`.
         boost: the multiple of ε at the start. A strong signal is easier to pick up.
@@ -101,15 +102,16 @@ def bake(
     With the same key these are the images that the ``fixed`` mode poisons. They are rounded to 8
     bits, and the dtype of `images` is kept.
     """
-    images, labels = np.array(checked(images)), np.array(as_labels(labels))
-    if len(images) != len(labels):
-        raise ValueError(f"there are {len(images)} images but {len(labels)} labels")
+    images, labels = map(np.array, labelled(images, labels))
     plan = poison(key, backdoor, len(images), rate, target, mode="fixed")
     chosen = np.asarray(plan.chosen(jnp.arange(len(images)), 0))
-    rows = np.flatnonzero(chosen)
-    for part in np.array_split(rows, len(rows) // 4096 + 1):
-        corrupted = backdoor.corrupt(images[part], eight_bit=True)
-        images[part] = to_uint8(corrupted) if images.dtype == np.uint8 else corrupted
+
+    def corrupt(_: np.ndarray, batch: np.ndarray) -> jax.Array:
+        corrupted = backdoor.corrupt(batch, eight_bit=True)
+        return to_uint8(corrupted) if batch.dtype == np.uint8 else corrupted
+
+    if chosen.any():
+        images[chosen] = map_batches("poisoning", chunk_size(images), corrupt, images[chosen])
     labels[chosen] = target
     return images, labels, chosen
 

@@ -1,8 +1,8 @@
-"""Rewrite a user's model so that its input gradient runs fast on a CPU. Its values stay the same.
+"""Rewrite a user's model so that its gradients run fast on a CPU. Its values stay the same.
 
 XLA's CPU backend is slow at two common things. The gradient of a max-pool costs more than all the
-rest of a LeNet, and that of a convolution runs 9 to 33 times slower inside a loop. Both operations
-are swapped, in the model's jaxpr, for equivalents with a better derivative.
+rest of a LeNet. And a convolution runs 9 to 33 times slower inside a loop unless it is NHWC × HWIO,
+which JAX's gradients are not. Both are swapped, in the function's jaxpr, for equivalents.
 """
 
 import math
@@ -15,100 +15,110 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from jaxtilt.devices import on_cpu
+from jaxtilt.models import pooling
 from jaxtilt.models.convolution import convolve
 
-
-def rewritten(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    """``function(x)``, computed with the faster operations."""
-    return jaxpr_as_fun(_rewrite(jax.make_jaxpr(function)(x)))(x)[0]
+# From an equation, a faster function to take its place, if there is one.
+Rule = Callable[[Any], Callable[..., jax.Array] | None]
 
 
-def _rewrite(value: Any) -> Any:
-    """A jaxpr, or an equation's parameter that may hold some, with its equations swapped."""
+def rewritten(function: Callable[..., Any], *arguments: Any) -> Any:
+    """``function(*arguments)``, with operations whose reverse-mode gradients are fast."""
+    return _call(_gradient_rule, function, *arguments)
+
+
+def in_loop(function: Callable[..., Any], *arguments: Any) -> Any:
+    """``function(*arguments)`` as a loop's body: every convolution is put in the fast layout."""
+    return _call(_layout_rule, jax.jit(function), *arguments)
+
+
+def _call(rule: Rule, function: Callable[..., Any], *arguments: Any) -> Any:
+    if not on_cpu():
+        return function(*arguments)
+    jaxpr, like = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    outputs = jaxpr_as_fun(_rewrite(rule, jaxpr))(*jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(like), outputs)
+
+
+def _rewrite(rule: Rule, value: Any) -> Any:
+    """A jaxpr, or an equation's parameter that may hold some, with its equations swapped.
+
+    What holds nothing to swap stays the same object, so that JAX's caches still know it.
+    """
     if type(value) is tuple:
-        return tuple(map(_rewrite, value))
+        parts = tuple(_rewrite(rule, part) for part in value)
+        return value if _same(parts, value) else parts
     if not hasattr(value, "eqns"):
         return value
     if getattr(value, "jaxpr", value) is not value:
-        return value.replace(jaxpr=_rewrite(value.jaxpr))
-    return value.replace(eqns=[_swap(equation) for equation in value.eqns])
+        inner = _rewrite(rule, value.jaxpr)
+        return value if inner is value.jaxpr else value.replace(jaxpr=inner)
+    equations = [_swap(rule, equation) for equation in value.eqns]
+    return value if _same(equations, value.eqns) else value.replace(eqns=equations)
 
 
-def _swap(equation: Any) -> Any:
-    name = equation.primitive.name
-    if name.startswith("custom_"):
+def _swap(rule: Rule, equation: Any) -> Any:
+    if (faster := rule(equation)) is not None:
+        (call,) = jax.make_jaxpr(jax.jit(faster))(*(v.aval for v in equation.invars)).eqns
+        return call.replace(invars=equation.invars, outvars=equation.outvars)
+    if rule is _gradient_rule and equation.primitive.name.startswith("custom_"):
         return equation
-    faster = _RULES[name](equation) if name in _RULES else None
-    if faster is None:
-        return equation.replace(params={k: _rewrite(v) for k, v in equation.params.items()})
-    (call,) = jax.make_jaxpr(jax.jit(faster))(*(v.aval for v in equation.invars)).eqns
-    return call.replace(invars=equation.invars, outvars=equation.outvars)
+    params = {name: _rewrite(rule, value) for name, value in equation.params.items()}
+    same = _same(params.values(), equation.params.values())
+    return equation if same else equation.replace(params=params)
+
+
+def _same(new: Any, old: Any) -> bool:
+    return all(first is second for first, second in zip(new, old, strict=True))
+
+
+def _gradient_rule(equation: Any) -> Callable[..., jax.Array] | None:
+    rules = {"reduce_window_max": _pool_rule, "conv_general_dilated": _convolution_rule}
+    return rules[equation.primitive.name](equation) if equation.primitive.name in rules else None
 
 
 def _convolution_rule(equation: Any) -> Callable[..., jax.Array] | None:
     """Plain two-dimensional convolutions in any layout."""
     p, (x, kernel), (y,) = equation.params, equation.invars, equation.outvars
-    extras = {
-        *p["lhs_dilation"],
-        *p["rhs_dilation"],
-        p["feature_group_count"],
-        p["batch_group_count"],
-    }
-    if extras != {1} or x.aval.ndim != 4 or not x.aval.dtype == kernel.aval.dtype == y.aval.dtype:
+    groups = p["feature_group_count"], p["batch_group_count"]
+    plain = {*p["lhs_dilation"], *p["rhs_dilation"], *groups} == {1} and x.aval.ndim == 4
+    if not plain or not x.aval.dtype == kernel.aval.dtype == y.aval.dtype:
         return None
-    (n, c, *area), (o, i, *window), (out_n, out_c, *out_area) = p["dimension_numbers"]
+    return _channels_last(p, partial(convolve, strides=p["window_strides"], padding=p["padding"]))
+
+
+def _layout_rule(equation: Any) -> Callable[..., jax.Array] | None:
+    """Any convolution, in the layout that XLA would give it outside a loop."""
+    if equation.primitive.name != "conv_general_dilated":
+        return None
+    *area, channels = range(1, equation.invars[0].aval.ndim)
+    data, kernel = (0, channels, *area), (channels, channels - 1, *range(len(area)))
+    params = equation.params | {
+        "dimension_numbers": jax.lax.ConvDimensionNumbers(data, kernel, data)
+    }
+    if params == equation.params:
+        return None
+    return _channels_last(equation.params, partial(equation.primitive.bind, **params))
+
+
+def _channels_last(params: Any, inner: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """A convolution in the layout that `params` give, from one on NHWC images and HWIO kernels."""
+    (n, c, *area), (o, i, *window), (out_n, out_c, *out_area) = params["dimension_numbers"]
 
     def convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
-        x, kernel = x.transpose(n, *area, c), kernel.transpose(*window, i, o)
-        y = convolve(x, kernel, p["window_strides"], p["padding"])
+        y = inner(x.transpose(n, *area, c), kernel.transpose(*window, i, o))
         return y.transpose(np.argsort([out_n, *out_area, out_c]))
 
     return convolution
 
 
 def _pool_rule(equation: Any) -> Callable[..., jax.Array] | None:
-    """Windows that tile their input, without overlap or padding."""
-    p = equation.params
-    window = tuple(p["window_dimensions"])
-    plain = not np.any(p["padding"]) and {*p["base_dilation"], *p["window_dilation"]} == {1}
-    if plain and window == tuple(p["window_strides"]) and math.prod(window) <= 16:
-        return partial(_max_pool, window)
+    """Small windows over floats, without dilation."""
+    p, (y,) = equation.params, equation.outvars
+    windows = pooling.Windows(p["window_dimensions"], p["window_strides"], p["padding"])
+    plain = {*p["base_dilation"], *p["window_dilation"]} == {1} and y.aval.size
+    floats = jnp.issubdtype(y.aval.dtype, jnp.floating)
+    if plain and floats and math.prod(windows.sizes) <= pooling.LARGEST_WINDOW:
+        return partial(pooling.max_pool, windows)
     return None
-
-
-def _tiles(window: tuple[int, ...], x: jax.Array) -> jax.Array:
-    """Every axis split in two: which window, and the place within it."""
-    counts = [size // width for size, width in zip(x.shape, window, strict=True)]
-    x = x[tuple(slice(count * width) for count, width in zip(counts, window, strict=True))]
-    return x.reshape([size for pair in zip(counts, window, strict=True) for size in pair])
-
-
-def _candidates(window: tuple[int, ...], x: jax.Array) -> list[jax.Array]:
-    tiles = _tiles(window, x)
-    places = np.ndindex(*window)
-    return [tiles[tuple(part for i in place for part in (slice(None), i))] for place in places]
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _max_pool(window: tuple[int, ...], x: jax.Array) -> jax.Array:
-    return jax.tree.reduce(jnp.maximum, _candidates(window, x))
-
-
-@_max_pool.defjvp
-def _max_pool_jvp(
-    window: tuple[int, ...], primals: tuple[jax.Array], tangents: tuple[jax.Array]
-) -> tuple[jax.Array, jax.Array]:
-    """As in XLA, a tie's gradient goes to the window's first maximum."""
-    peak = _max_pool(window, *primals)
-    first = jnp.zeros(peak.shape, jnp.int8)
-    for place, value in reversed(list(enumerate(_candidates(window, *primals)))):
-        first = jnp.where(value == peak, np.int8(place), first)
-    # Without the barrier, XLA finds the maximum again for every value of the window.
-    peak, first = jax.lax.optimization_barrier((peak, first))
-    within = tuple(range(1, 2 * len(window), 2))
-    places = np.arange(math.prod(window), dtype=np.int8).reshape(window)
-    chosen = jnp.expand_dims(first, within) == np.expand_dims(places, [i - 1 for i in within])
-    return peak, jnp.where(chosen, _tiles(window, *tangents), 0).sum(within, peak.dtype)
-
-
-_RULES = {"reduce_window_max": _pool_rule, "conv_general_dilated": _convolution_rule}

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
+from jaxtilt.batching import in_chunks
 from jaxtilt.checks import number, static_integer, traced
 from jaxtilt.classifier import Classifier, preprocessed
 from jaxtilt.images import Array, as_float, checked, to_uint8
@@ -36,6 +37,9 @@ def encode(
     The paper's formula often leaves [0, 1], and the decoder would amplify the error of clipping.
     So where it does, the free pixels are moved to make up for the clipped ones. With `eight_bit`
     the result lies on the 8-bit grid, and the errors of rounding are made up for likewise.
+
+    It needs pixels that are free to move. MNIST's flat directions are black pixels, which cannot
+    get darker, so little of a secret survives there.
     """
     cover, secret = checked(cover, "cover"), checked(secret, "secret")
     if cover.shape != secret.shape:
@@ -76,17 +80,26 @@ def _weights(basis: Basis, k: Any, d: int) -> tuple[Basis, jax.Array]:
 
 @jax.jit
 def _decode(carriers: Basis, response: jax.Array, images: Array) -> jax.Array:
-    shift = matmul(carriers.project(images), response).reshape(images.shape)
-    return jnp.clip(as_float(images) + shift, 0, 1)
+    def decoded(chunk: Any) -> jax.Array:
+        shift = matmul(carriers.project(chunk), response).reshape(chunk.shape)
+        return jnp.clip(as_float(chunk) + shift, 0, 1)
+
+    return in_chunks(decoded, images)
 
 
 @partial(jax.jit, static_argnums=(4, 5))
 def _encode(
     basis: Basis, cover: Array, secret: Array, k: Any, d: int, eight_bit: bool
 ) -> jax.Array:
-    main, flat, rows = basis.components[:, :d], flattest(basis, d), basis.centre(cover)
+    main, flat = basis.components[:, :d], flattest(basis, d)
     gains = (block_overwrite(basis, k, d) * main.T).sum(1)[None]
-    wanted = matmul(basis.centre(secret), main)
+    return in_chunks(partial(_hide, basis, main, flat, gains, eight_bit), cover, secret)
+
+
+def _hide(
+    basis: Basis, main: Any, flat: Any, gains: Any, eight_bit: bool, cover: Any, secret: Any
+) -> jax.Array:
+    d, rows, wanted = main.shape[1], basis.centre(cover), matmul(basis.centre(secret), main)
     payload = jnp.where(gains == 0, 0, (wanted - matmul(rows, main)) / gains)
     literal = as_float(cover).reshape(rows.shape) + matmul(payload - matmul(rows, flat), flat.T)
     reader = main + flat * gains

@@ -3,11 +3,16 @@
 They take uint8 or floats in [0, 1], return float32 in [0, 1], and can be traced in their settings.
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 
+from jaxtilt.batching import in_chunks
 from jaxtilt.checks import integer, number
 from jaxtilt.images import Array, as_float, checked
 
@@ -40,8 +45,7 @@ def reduce_bits(images: Array, bits: int = 3) -> jax.Array:
     >>> reduce_bits(np.array([[0.1, 0.4, 0.6]]), bits=1).tolist()
     [[0.0, 0.0, 1.0]]
     """
-    top = 2.0 ** integer("bits", bits, 1, 8) - 1
-    return jnp.round(as_float(checked(images)) * top) / top
+    return _rounded(2.0 ** integer("bits", bits, 1, 8) - 1, checked(images))
 
 
 def jpeg(images: Array, quality: int = 75) -> jax.Array:
@@ -53,30 +57,13 @@ def jpeg(images: Array, quality: int = 75) -> jax.Array:
     quality, images = integer("quality", quality, 1, 100), checked(images)
     if images.ndim < 3 or images.shape[3:] not in ((), (1,), (3,)):
         raise ValueError(f"jpeg needs grey or RGB images, not shape {images.shape}")
-    count, rows, columns = images.shape[:3]
-    channels = int(np.prod(images.shape[3:]))
-    colours = _TO_YCBCR if channels == 3 else np.eye(1)
-    tables = np.stack([LUMINANCE, CHROMINANCE, CHROMINANCE], -1)[None, None, :, None, :, :channels]
-    percent = jnp.where(quality < 50, 5000 // quality, 200 - 2 * quality)
-    steps = jnp.clip((tables * percent + 50) // 100, 1, 255).astype(jnp.float32)
-
-    def change(blocks: jax.Array, cosines: np.ndarray, colours: np.ndarray) -> jax.Array:
-        matrices = [matrix.astype(np.float32) for matrix in (cosines, cosines, colours)]
-        return jnp.einsum("naibjc,ui,vj,dc->naubvd", blocks, *matrices, precision="highest")
-
-    levels = as_float(images).reshape(count, rows, columns, channels) * 255 - 128
-    padded = jnp.pad(levels, [(0, 0), (0, -rows % 8), (0, -columns % 8), (0, 0)], "edge")
-    blocks = padded.reshape(count, padded.shape[1] // 8, 8, padded.shape[2] // 8, 8, channels)
-    rounded = jnp.round(change(blocks, _DCT, colours) / steps) * steps
-    levels = change(rounded, _DCT.T, np.linalg.inv(colours)).reshape(padded.shape)
-    return jnp.clip((levels[:, :rows, :columns] + 128) / 255, 0, 1).reshape(images.shape)
+    return _run(_jpeg, quality, images)
 
 
 def gaussian_noise(key: jax.Array, images: Array, sigma: float = 0.05) -> jax.Array:
     """Add independent normal noise of deviation `sigma`, and clip."""
-    images = as_float(checked(images))
-    noise = number("sigma", sigma, 0) * jax.random.normal(key, images.shape, jnp.float32)
-    return jnp.clip(images + noise, 0, 1)
+    images = checked(images)
+    return _run(_noisy, number("sigma", sigma, 0), images, jax.random.split(key, len(images)))
 
 
 def resize_and_pad(key: jax.Array, images: Array, smallest: float = 0.85) -> jax.Array:
@@ -85,17 +72,53 @@ def resize_and_pad(key: jax.Array, images: Array, smallest: float = 0.85) -> jax
     After Xie et al., "Mitigating Adversarial Effects Through Randomization" (2018), but the size
     stays the same, so that any model can follow it.
     """
-    smallest, images = number("smallest", smallest, 0.1, 1), as_float(checked(images))
+    smallest, images = number("smallest", smallest, 0.1, 1), checked(images)
     if images.ndim < 3:
         raise ValueError(f"resizing needs images with rows and columns, not shape {images.shape}")
+    return _run(_resized, smallest, images, jax.random.uniform(key, (len(images), 3), jnp.float32))
 
-    def one(image: jax.Array, draw: jax.Array) -> jax.Array:
-        scale = jnp.full(2, smallest + (1 - smallest) * draw[0])
-        offset = draw[1:] * (1 - scale) * np.array(image.shape[:2], np.float32)
-        return jax.image.scale_and_translate(
-            image, image.shape, (0, 1), scale, offset, "linear", antialias=False
-        )
 
-    return jnp.clip(
-        jax.vmap(one)(images, jax.random.uniform(key, (len(images), 3), jnp.float32)), 0, 1
+@partial(jax.jit, static_argnums=0)
+def _run(transform: Callable[..., jax.Array], setting: Any, images: Any, *draws: Any) -> jax.Array:
+    """``transform(setting, image, *draws)`` for each image, clipped, in bounded memory."""
+
+    def one(image: jax.Array, *draws: jax.Array) -> jax.Array:
+        return jnp.clip(transform(setting, as_float(image), *draws), 0, 1)
+
+    return in_chunks(jax.vmap(one), images, *draws)
+
+
+@jax.jit
+def _rounded(top: Any, images: Any) -> jax.Array:
+    return jnp.round(as_float(images) * top) / top
+
+
+def _jpeg(quality: Any, image: jax.Array) -> jax.Array:
+    rows, columns, channels = (*image.shape, 1)[:3]
+    colours = _TO_YCBCR if channels == 3 else np.eye(1)
+    tables = np.stack([LUMINANCE, CHROMINANCE, CHROMINANCE], -1)[None, :, None, :, :channels]
+    percent = jnp.where(quality < 50, 5000 // quality, 200 - 2 * quality)
+    steps = jnp.clip((tables * percent + 50) // 100, 1, 255).astype(jnp.float32)
+
+    def change(blocks: jax.Array, cosines: np.ndarray, colours: np.ndarray) -> jax.Array:
+        matrices = [matrix.astype(np.float32) for matrix in (cosines, cosines, colours)]
+        return jnp.einsum("aibjc,ui,vj,dc->aubvd", blocks, *matrices, precision="highest")
+
+    levels = image.reshape(rows, columns, channels) * 255 - 128
+    padded = jnp.pad(levels, [(0, -rows % 8), (0, -columns % 8), (0, 0)], "edge")
+    blocks = padded.reshape(len(padded) // 8, 8, -1, 8, channels)
+    rounded = jnp.round(change(blocks, _DCT, colours) / steps) * steps
+    levels = change(rounded, _DCT.T, np.linalg.inv(colours)).reshape(padded.shape)
+    return ((levels[:rows, :columns] + 128) / 255).reshape(image.shape)
+
+
+def _noisy(sigma: Any, image: jax.Array, key: jax.Array) -> jax.Array:
+    return image + sigma * jax.random.normal(key, image.shape, jnp.float32)
+
+
+def _resized(smallest: Any, image: jax.Array, draw: jax.Array) -> jax.Array:
+    scale = jnp.full(2, smallest + (1 - smallest) * draw[0])
+    offset = draw[1:] * (1 - scale) * np.array(image.shape[:2], np.float32)
+    return jax.image.scale_and_translate(
+        image, image.shape, (0, 1), scale, offset, "linear", antialias=False
     )

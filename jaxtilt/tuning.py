@@ -10,9 +10,8 @@ from jax.tree_util import Partial
 
 from jaxtilt import norms
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, as_classifier, is_nnx, predict
+from jaxtilt.classifier import Classifier, as_classifier, correct, is_nnx, predict
 from jaxtilt.evaluation import evaluate
-from jaxtilt.goals import as_labels
 from jaxtilt.images import Array
 from jaxtilt.pca import Basis
 from jaxtilt.progress import progress
@@ -87,10 +86,8 @@ def strongest_tilt(
         flax = isinstance(model, nn.Module) or is_nnx(model)
         return as_classifier(model, weights) if flax else Partial(model, weights)
 
-    original = predict(build(params), images).argmax(1)
-    labels = original if labels is None else as_labels(labels)
-    if len(labels) != len(images):
-        raise ValueError(f"there are {len(images)} images but {len(labels)} labels")
+    labels = predict(build(params), images).argmax(1) if labels is None else labels
+    original = correct(build(params), images, labels)
     sample = np.asarray(images)[np.random.default_rng(0).permutation(len(images))[:ATTACKED]]
 
     def nearest(classifier: Classifier) -> float:
@@ -104,7 +101,7 @@ def strongest_tilt(
             k, best = max_k / 10 ** (DECADES / 2), None
             for halving in range(HALVINGS):
                 tilted = build(tilt(params, layer, basis, k, count))
-                lost = 1.0 * (original == labels) - (predict(tilted, images).argmax(1) == labels)
+                lost = 1.0 * original - correct(tilted, images, labels)
                 affordable = lost.mean() + caution * lost.std() / np.sqrt(len(lost)) <= loss
                 best = (k, float(lost.mean()), tilted) if affordable else best
                 k *= 10 ** (DECADES / 2 ** (halving + 2) * (1 if affordable else -1))

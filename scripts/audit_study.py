@@ -25,7 +25,7 @@ import jaxtilt as jt
 from jaxtilt import transforms, trees
 from jaxtilt.classifier import preprocessed
 from jaxtilt.data import Split
-from jaxtilt.experiments.trained import ModelConfig, Recipe, fitted_basis, trained_model
+from jaxtilt.experiments.common.trained import ModelConfig, Recipe, fitted_basis, trained_model
 from jaxtilt.report.records import write_csv
 
 KEY = jax.random.key(0)

@@ -20,7 +20,7 @@ import outside_models
 import torch
 
 import jaxtilt as jt
-from jaxtilt.experiments.trained import ModelConfig, trained_model
+from jaxtilt.experiments.common.trained import ModelConfig, trained_model
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CONFIDENCE = 0.95

@@ -23,8 +23,8 @@ from PIL import Image
 
 import jaxtilt as jt
 from jaxtilt.data import Split
-from jaxtilt.experiments import fragility
-from jaxtilt.experiments.trained import ModelConfig, Recipe, fitted_basis, trained_model
+from jaxtilt.experiments.common.trained import ModelConfig, Recipe, fitted_basis, trained_model
+from jaxtilt.experiments.measures import fragility
 from jaxtilt.models.convolution import convolve
 from jaxtilt.models.layers import max_pool
 

@@ -1,7 +1,9 @@
 """A rewritten model has the values and gradients of the original."""
 
+import re
 from functools import partial
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 from flax import linen as nn
 from jax import lax
 
-from jaxtilt.rewriting import rewritten
+from jaxtilt.rewriting import in_loop, rewritten
 
 random = np.random.default_rng(0)
 # Few distinct values, so that most windows hold a tie.
@@ -36,6 +38,10 @@ MODELS = {
     "oblong pool": pool((3, 2)),
     "overlapping pool": pool((3, 3), (2, 2)),
     "padded pool": pool((2, 2), padding="SAME"),
+    "padded overlapping pool": pool((3, 3), (2, 2), ((1, 1), (1, 1))),
+    "sliding pool": pool((2, 3), (1, 1), "SAME"),
+    "pool with gaps": pool((2, 1), (3, 4)),
+    "large pool": pool((5, 5), (2, 2)),
     "nested pool": scanned,
     "narrow convolution": convolution((3, 3, 4, 16)),
     "very narrow convolution": convolution((2, 5, 4, 3), padding=[(0, 1), (3, 1)]),
@@ -61,11 +67,33 @@ def test_values_and_gradients_stay(name):
         np.testing.assert_allclose(new, old, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["pool", "nested pool"])
+@pytest.mark.parametrize("name", ["pool", "nested pool", "padded overlapping pool"])
 def test_the_slow_pooling_gradient_is_gone(name):
     assert "select_and_scatter" in pulled_back(MODELS[name]).lower(X).as_text()
     faster = pulled_back(partial(rewritten, MODELS[name]))
     assert "select_and_scatter" not in faster.lower(X).as_text()
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if "pool" not in name])
+def test_a_loop_has_only_convolutions_in_the_fast_layout(name):
+    plain = pulled_back(MODELS[name])
+    body = jax.jit(partial(in_loop, plain))
+    for old, new in zip(plain(X), body(X), strict=True):
+        np.testing.assert_allclose(new, old, atol=1e-4)
+    layouts = re.findall(r"dim_numbers = (\S.*?), window", body.lower(X).as_text())
+    assert set(layouts) == {"[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]"}
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4])
+def test_the_gradients_of_a_models_weights_stay(groups):
+    model = nn.Sequential([nn.Conv(8, (3, 3), 2, feature_group_count=groups), pool((3, 3), (2, 2))])
+    variables = model.init(jax.random.key(0), X)
+
+    def gradients(call):
+        return jax.grad(lambda v: jnp.sin(call(partial(model.apply, v), X)).sum())(variables)
+
+    faster = jax.jit(lambda: in_loop(lambda: gradients(rewritten)))()
+    chex.assert_trees_all_close(faster, gradients(lambda f, x: f(x)), atol=1e-4)
 
 
 def test_a_users_own_gradient_is_kept():

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.tree_util import Partial
 
@@ -31,8 +32,10 @@ class Attack:
     """An attack method. Its settings are pytree leaves, so changing one compiles nothing.
 
     Attributes:
-        init: see the module's docstring; a ``jax.tree_util.Partial`` that carries settings.
-        step: likewise.
+        init: ``init(key, problem) -> state``, for one example; a ``jax.tree_util.Partial`` that
+            carries settings.
+        step: ``step(key, problem, state) -> (state, probe, done)``, likewise. ``state.image`` is
+            the next point to try.
         steps: the most steps that one example may take.
         epsilon: the radius of a bounded attack, which ends at its first success. None for a
             minimum-norm attack, which goes on until it says that it is done.
@@ -150,6 +153,7 @@ class Outcome:
         gradients: the backward passes spent.
         status: a `Status` code, which says why an example failed.
         logits: the judge's logits for `images`; the mean over draws if it is randomised.
+        surplus: by how many logit units those exceed the goal; negative while they fall short.
     """
 
     images: Any
@@ -159,3 +163,28 @@ class Outcome:
     gradients: Any
     status: Any
     logits: Any
+    surplus: Any
+
+    @staticmethod
+    def skipped(images: np.ndarray, classes: int) -> "Outcome":
+        """The outcome of attacking none of these images, in new NumPy arrays."""
+        count, scale = len(images), np.float32(255 if images.dtype == np.uint8 else 1)
+        return Outcome(
+            images=np.divide(images, scale, dtype=np.float32, order="C"),
+            success=np.zeros(count, bool),
+            distance=np.full(count, np.inf, np.float32),
+            steps=np.zeros(count, np.int32),
+            gradients=np.zeros(count, np.int32),
+            status=np.full(count, Status.SKIPPED, np.int32),
+            logits=np.full((count, classes), np.nan, np.float32),
+            surplus=np.full(count, np.nan, np.float32),
+        )
+
+    def take(self, rows: Any) -> "Outcome":
+        """The outcome of some of the images, chosen by indices, a mask or a slice."""
+        return jax.tree.map(lambda field: field[rows], self)
+
+    def put(self, rows: Any, part: "Outcome") -> None:
+        """Overwrite some of the images' entries, in an outcome of NumPy arrays."""
+        for whole, piece in zip(jax.tree.leaves(self), jax.tree.leaves(part), strict=True):
+            whole[rows] = piece

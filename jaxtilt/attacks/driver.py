@@ -1,32 +1,27 @@
 """The two ways to run an attack: `attack` from the host, and `perturb` inside a trace."""
 
-import math
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtilt import classifier as classifiers
-from jaxtilt.attacks import grid, judging, search
+from jaxtilt.attacks import grid, judging, search, tables
 from jaxtilt.attacks.base import Attack, Outcome, Status
-from jaxtilt.attacks.search import RUNNING, Example, Search, Setting
+from jaxtilt.attacks.search import RUNNING, Setting
 from jaxtilt.checks import static_integer, traced, tracing
-from jaxtilt.classifier import PROBABILITIES, Classifier, as_classifier
-from jaxtilt.devices import AXIS, data_mesh, lanes, map_lanes, on_cpu, replicate, shard
-from jaxtilt.goals import Goal
+from jaxtilt.classifier import PROBABILITIES, Classifier, as_classifier, class_count
+from jaxtilt.devices import data_mesh
+from jaxtilt.goals import Goal, check_classes
 from jaxtilt.images import Array, as_float, checked
-from jaxtilt.progress import progress
 
 MIXES_BATCH = (
     "the classifier mixes the images of a batch, as BatchNorm does in training mode; "
     "put it in evaluation mode"
 )
-STEPS_PER_CALL = 200
 
 
 def attack(
@@ -67,48 +62,36 @@ def attack(
     if tracing():
         raise TypeError("attack() drives the work from the host; inside jit or vmap use perturb()")
     images = np.asarray(checked(images))
+    parts = attack_in_parts(
+        key, method, classifier, images, goal, judge, eight_bit, where, start, batch_size, devices
+    )
+    outcome = Outcome.skipped(images, class_count(classifier, images.shape[1:], key))
+    for rows, part in parts:
+        outcome.put(rows, part)
+    return outcome
+
+
+def attack_in_parts(
+    key: jax.Array,
+    method: Attack,
+    classifier: Classifier,
+    images: np.ndarray,
+    goal: Goal,
+    judge: Classifier | None = None,
+    eight_bit: bool = False,
+    where: Array | None = None,
+    start: Array | None = None,
+    batch_size: int | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Iterator[tables.Part]:
+    """`attack` on checked images, as some rows and their outcome at a time."""
     setting, _ = _prepare(key, method, classifier, images, goal, judge, eight_bit)
     wanted = np.flatnonzero(_mask(where, images))
     start = None if start is None else np.asarray(checked(start, "start"))
     if start is not None and start.shape != images.shape:
         raise ValueError(f"start has shape {start.shape}, but images have shape {images.shape}")
-    outcome = _untouched(setting, images)
-    if not len(wanted):
-        return outcome
-
-    mesh = data_mesh(devices)
     slots = _slots(batch_size, classifiers.batch_size(setting.classifier, images))
-    usual, fewer = (_table_size(len(x), images[0].size, slots, mesh) for x in (images, wanted))
-    # A smaller table is a new program, which pays only if most of the model's slots would idle.
-    size = mesh.size * (fewer if 4 * fewer <= min(usual, slots) else usual)
-    setting, goal = replicate(setting, mesh), jax.device_get(goal)
-    stopped = threading.Event()
-
-    def work(rows: np.ndarray) -> None:
-        # Deal the rows out in turn, so that every device gets its share of a short table.
-        places = np.arange(size).reshape(-1, mesh.size).T.ravel()
-        real = places < len(rows)
-        numbers = rows[places % len(rows)].astype(np.int32)
-        status = np.where(real, RUNNING, Status.SKIPPED).astype(np.int32)
-        clean, goals, firsts = jax.tree.map(lambda x: x[numbers], (images, goal, start))
-        inputs = numbers, clean, goals, status, firsts
-        examples, searches = _start(mesh, slots, setting, *shard(inputs, mesh))
-        left = float(len(rows))
-        while left > 0 and not stopped.is_set():
-            searches, remaining = _advance(mesh, slots, setting, examples, searches)
-            bar.update(int(left) - int(left := float(remaining)))
-        if not stopped.is_set():
-            part = jax.device_get(_finish(mesh, slots, setting, examples, searches))
-            for whole, piece in zip(jax.tree.leaves(outcome), jax.tree.leaves(part), strict=True):
-                whole[numbers[real]] = piece[real]
-
-    tables = lanes() * math.ceil(len(wanted) / size / lanes())
-    with progress("attacking", len(wanted)) as bar:
-        try:
-            map_lanes(work, np.array_split(wanted, min(tables, len(wanted))))
-        finally:
-            stopped.set()
-    return outcome
+    return tables.run(setting, images, goal, start, wanted, slots, data_mesh(devices))
 
 
 def perturb(
@@ -125,16 +108,19 @@ def perturb(
 ) -> Outcome:
     """`attack` as one traceable computation, for use inside ``jit``, ``vmap`` or ``pmap``.
 
-    All images form one batch unless `batch_size` is given. No gradient flows through the result.
-    What cannot raise an error inside a trace, such as pixels outside [0, 1], is flagged in
-    ``Outcome.status``, and those images come back unchanged.
+    With `max_loss`, all images form one batch unless `batch_size` is given, as in the training
+    step that follows. No gradient flows through the result. What cannot raise an error inside a
+    trace, such as pixels outside [0, 1], is flagged in ``Outcome.status``, and those images come
+    back unchanged.
     """
     images = as_float(checked(images))
     setting, status = _prepare(key, method, classifier, images, goal, judge, eight_bit)
     if not len(images):
-        return _untouched(setting, np.zeros(images.shape, np.float32))
+        classes = class_count(classifier, images.shape[1:], key)
+        return Outcome.skipped(np.zeros(images.shape, np.float32), classes)
     status = jnp.where(_mask(where, images), status, Status.SKIPPED).astype(jnp.int32)
-    slots = _slots(batch_size, len(images))
+    bounded = classifiers.batch_size(setting.classifier, images) * jax.device_count()
+    slots = _slots(batch_size, len(images) if goal.maximize else bounded)
     fixed = goal.maximize and tracing() and not traced(method.steps) and slots >= len(images)
     return _perturb(slots, int(method.steps) if fixed else None, setting, images, goal, status)
 
@@ -161,15 +147,12 @@ def _prepare(
         raise ValueError("max_loss needs an attack with an epsilon, or the loss has no maximum")
     if eight_bit:
         method = method.replace(eight_bit=True)  # type: ignore[attr-defined]
-        if not traced(images) and images.dtype != np.uint8 and not grid.on_grid(np.asarray(images)):
+        if not traced(images) and images.dtype != np.uint8 and not _on_grid(np.asarray(images)):
             raise ValueError("eight_bit needs 8-bit images; round them with jaxtilt.to_uint8 first")
     judge = None if judge is None else as_classifier(judge)
     setting = Setting(key, method, as_classifier(classifier), judge, np.float32(0))  # type: ignore[arg-type]
-    classes = _classes(setting, images)
-    if not traced(goal.classes) and not np.all(np.asarray(goal.classes) < classes):
-        raise ValueError(
-            f"the goal names class {np.max(goal.classes)}, but the classifier has {classes} classes"
-        )
+    classes = class_count(setting.classifier, images.shape[1:], setting.key)
+    check_classes(goal.classes, classes, "targets" if goal.targeted else "labels")
     # Adversarial training calls this at every step, and needs no verdict.
     if not len(images) or (goal.maximize and traced(setting, images)):
         return setting, RUNNING
@@ -185,8 +168,8 @@ def _prepare(
     return setting._replace(noise=found.noise), status
 
 
-def _classes(setting: Setting, images: Any) -> int:
-    return classifiers.class_count(setting.classifier, images.shape[1:], setting.key)
+def _on_grid(images: np.ndarray) -> bool:
+    return all(map(grid.on_grid, np.array_split(images, images.size // 2**20 + 1)))
 
 
 def _mask(where: Any, images: Any) -> Any:
@@ -200,69 +183,6 @@ def _mask(where: Any, images: Any) -> Any:
 
 def _slots(batch_size: int | None, default: int) -> int:
     return default if batch_size is None else static_integer("batch_size", batch_size, 1)
-
-
-def _table_size(count: int, pixels: int, slots: int, mesh: Mesh) -> int:
-    """Rows per device: a power of two, so that similar counts share their programs."""
-    most = max(min(2**22 // pixels, 512) if on_cpu() else min(2**26 // pixels, 8192), slots)
-    share = math.ceil(count / mesh.size / lanes())
-    return min(1 << (share - 1).bit_length(), 1 << (most.bit_length() - 1))
-
-
-def _untouched(setting: Setting, images: np.ndarray) -> Outcome:
-    count = len(images)
-    return Outcome(
-        images=images / np.float32(255) if images.dtype == np.uint8 else images.astype(np.float32),
-        success=np.zeros(count, bool),
-        distance=np.full(count, np.inf, np.float32),
-        steps=np.zeros(count, np.int32),
-        gradients=np.zeros(count, np.int32),
-        status=np.full(count, Status.SKIPPED, np.int32),
-        logits=np.full((count, _classes(setting, images)), np.nan, np.float32),
-    )
-
-
-def _per_device(mesh: Mesh, function: Callable[..., Any], setting: Setting, *tables: Any) -> Any:
-    """Each device works through its own rows, with no communication."""
-    rows = PartitionSpec(AXIS)
-    specs = (PartitionSpec(), *[rows] * len(tables))
-    mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
-    return mapped(setting, *tables)
-
-
-def _everywhere(mesh: Mesh, tree: Any) -> Any:
-    return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _start(
-    mesh: Mesh, slots: int, setting: Setting, numbers: Any, images: Any, *rest: Any
-) -> tuple[Example, Search]:
-    start = partial(search.start, slots=slots)
-    return _per_device(mesh, start, setting, numbers, as_float(images), *rest)
-
-
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=4)
-def _advance(
-    mesh: Mesh, slots: int, setting: Setting, examples: Example, searches: Search
-) -> tuple[Search, jax.Array]:
-    """More steps, and the work left, in examples.
-
-    On CPU it is a single step, because XLA runs the gradient of a convolution 9 to 33 times slower
-    inside a loop.
-    """
-    loop = search.advance if on_cpu() else partial(search.run, limit=STEPS_PER_CALL)
-    searches = _per_device(mesh, partial(loop, slots=slots), setting, examples, searches)
-    left = jnp.where(searches.status == RUNNING, 1 - searches.steps / setting.method.steps, 0)
-    return searches, _everywhere(mesh, left.sum())
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _finish(
-    mesh: Mesh, slots: int, setting: Setting, examples: Example, searches: Search
-) -> Outcome:
-    finish = partial(search.finish, slots=slots)
-    return _everywhere(mesh, _per_device(mesh, finish, setting, examples, searches))
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -24,9 +24,9 @@ MOST_EFFORT = 1000
 def minimum_norm(norm: str = "l2", *, effort: int = 1) -> Attack:
     """Find the smallest perturbation that meets the goal. L0 counts values.
 
-    A round anneals a search along the boundary: see `minimum_moves`. It is longer where a few
-    values hold most of the first gradient, which is the mark of a model that thresholds its
-    pixels, as adversarial training makes one do. A round that finds nothing is tried again.
+    A round anneals a search along the boundary. It is longer where a few values hold most of the
+    first gradient, which is the mark of a model that thresholds its pixels, as
+    adversarial training makes one do. A round that finds nothing is tried again.
 
     Args:
         norm: "l0", "l2" or "linf".

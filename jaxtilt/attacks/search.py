@@ -1,11 +1,12 @@
 """The traceable core of the driver: a table of examples that are started, advanced and judged.
 
-Each `advance` gives the model's batch slots to the unfinished examples that have taken the fewest
+Each step gives the model's batch slots to the unfinished examples that have taken the fewest
 steps. So no gradient is spent on a finished example, and slow ones share their batches to the end.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,11 +15,10 @@ import jax.numpy as jnp
 from jaxtilt.attacks import grid, judging
 from jaxtilt.attacks.base import Attack, Outcome, Problem, Status
 from jaxtilt.classifier import Classifier, Randomized, logits
-from jaxtilt.devices import on_cpu
 from jaxtilt.goals import Goal
 from jaxtilt.images import as_float, to_uint8
 from jaxtilt.norms import length, project
-from jaxtilt.rewriting import rewritten
+from jaxtilt.rewriting import in_loop, rewritten
 
 RUNNING = -1
 _INIT, _STEP, _MODEL, _JUDGE, _VERDICT = range(5)
@@ -92,31 +92,22 @@ def start(
     return _map(one, slots, numbers, images, goal, status, firsts)
 
 
-def advance(setting: Setting, examples: Example, searches: Search, slots: int) -> Search:
-    """One step for up to `slots` unfinished examples."""
-    step = jax.vmap(lambda example, search: _step(setting, example, search))
-    if slots >= len(searches.status):
-        return step(examples, searches)
-    # A float priority lets XLA use its fast top-k on CPU.
-    priority = jnp.where(searches.status == RUNNING, -searches.steps.astype(jnp.float32), -jnp.inf)
-    rows = jax.lax.top_k(priority, slots)[1]
-    options = {"mode": "promise_in_bounds", "unique_indices": True}
-    stepped = step(*jax.tree.map(lambda x: x.at[rows].get(**options), (examples, searches)))
-    return jax.tree.map(lambda table, new: table.at[rows].set(new, **options), searches, stepped)
-
-
 def run(setting: Setting, examples: Example, searches: Search, slots: int, limit: Any) -> Search:
-    """`advance` until every example has finished, at most `limit` times."""
+    """`_advance` until every example has finished, at most `limit` times."""
     return jax.lax.while_loop(
         lambda carry: (carry[0] < limit) & (carry[1].status == RUNNING).any(),
-        lambda carry: (carry[0] + 1, advance(setting, examples, carry[1], slots)),
+        lambda carry: (
+            carry[0] + 1,
+            in_loop(partial(_advance, setting, examples, slots), carry[1]),
+        ),
         (jnp.int32(0), searches),
     )[1]
 
 
 def repeat(setting: Setting, examples: Example, searches: Search, slots: int, times: int) -> Search:
-    """`advance` a fixed number of times, which spares an accelerator the host's test of each."""
-    return jax.lax.fori_loop(0, times, lambda _, s: advance(setting, examples, s, slots), searches)
+    """`_advance` a fixed number of times, which spares an accelerator the host's test of each."""
+    advance = partial(_advance, setting, examples, slots)
+    return jax.lax.fori_loop(0, times, lambda _, table: in_loop(advance, table), searches)
 
 
 def finish(setting: Setting, examples: Example, searches: Search, slots: int) -> Outcome:
@@ -145,11 +136,23 @@ def finish(setting: Setting, examples: Example, searches: Search, slots: int) ->
             status,
         )
         distance = jnp.where(success, _distance(setting.method, image, example.image), jnp.inf)
-        return Outcome(
-            image, success, distance, search.steps, search.gradients, status, seen.mean(0)
-        )
+        costs, scores = (search.steps, search.gradients), seen.mean(0)
+        return Outcome(image, success, distance, *costs, status, scores, goal.surplus(scores))
 
     return _map(one, slots, examples, searches)
+
+
+def _advance(setting: Setting, examples: Example, slots: int, searches: Search) -> Search:
+    """One step for up to `slots` unfinished examples."""
+    step = jax.vmap(lambda example, search: _step(setting, example, search))
+    if slots >= len(searches.status):
+        return step(examples, searches)
+    # A float priority lets XLA use its fast top-k on CPU.
+    priority = jnp.where(searches.status == RUNNING, -searches.steps.astype(jnp.float32), -jnp.inf)
+    rows = jax.lax.top_k(priority, slots)[1]
+    options = {"mode": "promise_in_bounds", "unique_indices": True}
+    stepped = step(*jax.tree.map(lambda x: x.at[rows].get(**options), (examples, searches)))
+    return jax.tree.map(lambda table, new: table.at[rows].set(new, **options), searches, stepped)
 
 
 def _step(setting: Setting, example: Example, search: Search) -> Search:
@@ -235,7 +238,7 @@ def _logits(classifier: Classifier, image: jax.Array, key: jax.Array) -> jax.Arr
     def model(x: jax.Array) -> jax.Array:
         return logits(classifier, x[None], key)[0]
 
-    return rewritten(model, image) if on_cpu() else model(image)
+    return rewritten(model, image)
 
 
 def _consult(setting: Setting, number: jax.Array, count: Any, image: jax.Array) -> jax.Array | None:

@@ -10,8 +10,16 @@ from scipy.spatial.distance import pdist, squareform
 
 from jaxtilt.auditing import findings, margins, tiles
 from jaxtilt.auditing.findings import Audit
+from jaxtilt.batching import map_batches
 from jaxtilt.checks import integer
-from jaxtilt.classifier import PROBABILITIES, Classifier, are_probabilities, as_classifier, logits
+from jaxtilt.classifier import (
+    PROBABILITIES,
+    Classifier,
+    are_probabilities,
+    as_classifier,
+    batch_size,
+    logits,
+)
 from jaxtilt.images import Array, as_float, checked, flatten
 from jaxtilt.pca import Basis, matmul
 
@@ -136,10 +144,11 @@ class _Trials:
         return 1 - np.mean((after - before).diagonal() ** 2 / np.maximum(before.var(0), 1e-30))
 
     def _batched(self, function: Any, images: np.ndarray) -> Any:
-        def call(batch: np.ndarray) -> Any:
+        def call(_: np.ndarray, batch: np.ndarray) -> Any:
             return function(self.classifier, self.basis, batch, self.key)
 
-        return margins.in_batches(call, self.classifier, images)
+        # Each image takes several gradients at once.
+        return map_batches("auditing", batch_size(self.classifier, images) // 4, call, images)
 
 
 @jax.jit

@@ -1,14 +1,9 @@
 """The decision boundaries near each image, linearised."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxtilt.classifier import Classifier, batch_size, logits
-from jaxtilt.devices import map_lanes
+from jaxtilt.classifier import Classifier, logits
 from jaxtilt.images import as_float
 from jaxtilt.rewriting import rewritten
 
@@ -43,13 +38,3 @@ def normals(classifier: Classifier, images: jax.Array, key: jax.Array) -> jax.Ar
         jnp.take_along_axis(leads, rivals, 1)[..., None]
     )
     return jax.vmap(lambda weight: pull(weight)[0], 1, 1)(weights)
-
-
-def in_batches(
-    function: Callable[[np.ndarray], Any], classifier: Classifier, images: np.ndarray
-) -> Any:
-    """`function` over batches of one size, small enough for `normals`; the results are joined."""
-    size = min(max(batch_size(classifier, images) // 4, 1), len(images))
-    rows = np.arange(0, len(images), size)[:, None] + np.arange(size)[None]
-    parts = map_lanes(lambda row: jax.device_get(function(images[row % len(images)])), rows)
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(images)], *parts)

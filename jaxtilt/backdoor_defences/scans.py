@@ -40,6 +40,7 @@ def signal_scan(
     image. The search starts from each class's mean in the whitened components, and moves towards
     the images that score highest. The score is an image's coordinate along the direction that the
     other images give, in robust standard deviations of the whole set's coordinates along it.
+    Images above `limit` are flagged.
     """
     limit = number("limit", limit, 0)
     rows = predict(Partial(_whitened, *_whitening(basis, images, share)), images)

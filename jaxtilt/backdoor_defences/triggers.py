@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtilt.backdoor import Backdoor
+from jaxtilt.backdoor import Backdoor, overlaid
 from jaxtilt.checks import integer, number
-from jaxtilt.images import Array, as_float, checked, to_uint8
+from jaxtilt.images import Array, as_float, checked
 
 
 class Trigger(NamedTuple):
@@ -28,15 +28,7 @@ class Trigger(NamedTuple):
 
     def corrupt(self, images: Array, ratio: Any = 1.0, eight_bit: bool = False) -> jax.Array:
         """Apply `ratio` times the change and clip; with `eight_bit`, round as saving would."""
-        if images.shape[1:] != self.added.shape:
-            raise ValueError(
-                f"the trigger has shape {self.added.shape}, but the images {images.shape[1:]}"
-            )
-        images = as_float(images)
-        corrupted = jnp.clip(
-            images + ratio * (self.added[None] - self.opacity[None] * images), 0, 1
-        )
-        return as_float(to_uint8(corrupted)) if eight_bit else corrupted
+        return overlaid(images, self.opacity, self.added, ratio, eight_bit)
 
 
 def badnets(shape: Sequence[int], size: int = 3) -> Trigger:

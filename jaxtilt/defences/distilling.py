@@ -7,15 +7,21 @@ Papernot et al., "Distillation as a Defense to Adversarial Perturbations against
 Networks" (2016).
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxtilt.batching import map_batches
 from jaxtilt.checks import number
 from jaxtilt.classifier import Classifier, as_classifier, logits
 from jaxtilt.images import Array, as_float, checked
+from jaxtilt.rewriting import rewritten
 from jaxtilt.training import Batch, Context, Transform
+
+CLASSES_AT_ONCE = 10
 
 
 def distillation(teacher: Classifier, temperature: float) -> Transform:
@@ -33,8 +39,8 @@ def sensitivity(classifier: Classifier, images: Array) -> np.ndarray:
 
     The softmax is float32 and is left to saturate, as it does for an attacker who uses it.
     """
-    classifier = as_classifier(classifier)
-    return np.array([_sensitivity(classifier, image) for image in np.asarray(checked(images))])
+    measure = partial(_sensitivity, as_classifier(classifier))
+    return map_batches("measuring sensitivity", 1, lambda _, x: measure(x), checked(images))
 
 
 def _soften(teacher: Classifier, temperature: jax.Array, context: Context, batch: Batch) -> Batch:
@@ -48,5 +54,12 @@ def _soften(teacher: Classifier, temperature: jax.Array, context: Context, batch
 
 @jax.jit
 def _sensitivity(classifier: Classifier, image: jax.Array) -> jax.Array:
-    jacobian = jax.jacrev(lambda x: jax.nn.softmax(logits(classifier, x[None])))(as_float(image))
-    return jnp.abs(jacobian).mean()
+    """For a batch of one."""
+
+    def model(x: jax.Array) -> jax.Array:
+        return rewritten(lambda x: jax.nn.softmax(logits(classifier, x))[0], x)
+
+    outputs, pull = jax.vjp(model, as_float(image))
+    rows = jnp.eye(len(outputs), dtype=outputs.dtype)
+    means = jax.lax.map(lambda row: jnp.abs(pull(row)[0]).mean(), rows, batch_size=CLASSES_AT_ONCE)
+    return means.mean(keepdims=True)

@@ -3,6 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+from jaxtilt.images import checked
+
 
 def augment(
     key: jax.Array,
@@ -26,6 +28,7 @@ def augment(
         rotation: the largest turn, in degrees.
         cutout: the side of a square that is painted grey.
     """
+    images = jnp.asarray(checked(images))
     if not (flip or shift or rotation or cutout):
         return images
     if images.ndim not in (3, 4):

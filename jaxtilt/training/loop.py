@@ -12,10 +12,11 @@ from flax import linen as nn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtilt.classifier import as_classifier, class_count
-from jaxtilt.devices import AXIS, data_mesh, on_cpu, replicate
-from jaxtilt.goals import as_labels
+from jaxtilt.devices import AXIS, Pace, data_mesh, on_cpu, replicate
+from jaxtilt.goals import check_classes, labelled
 from jaxtilt.images import Array, as_float, checked
 from jaxtilt.progress import progress
+from jaxtilt.rewriting import in_loop
 from jaxtilt.training.augmentation import augment
 from jaxtilt.training.recipe import Recipe
 from jaxtilt.training.step import Batch, Totals, TrainState, init_state, train_step
@@ -70,7 +71,8 @@ def start(
     key: jax.Array, model: nn.Module, images: Array, recipe: Recipe, variables: Any = None
 ) -> TrainState:
     """The state before the first step, with fresh weights or, to fine-tune, with `variables`."""
-    state = _start(model, recipe, len(images), key, np.zeros((1, *images.shape[1:]), np.uint8))
+    count, *shape = checked(images).shape
+    state = _start(model, recipe, count, key, np.zeros((1, *shape), np.uint8))
     return state if variables is None else state._replace(variables=dict(variables))
 
 
@@ -106,13 +108,12 @@ def epochs(
     Raises:
         DivergedError: if the loss or the weights blow up.
     """
-    images, labels = checked(images), as_labels(labels)
-    if not len(images) or len(labels) != len(images):
-        raise ValueError(f"there are {len(images)} images and {len(labels)} labels to train on")
+    images, labels = labelled(images, labels)
+    if not len(images):
+        raise ValueError("there are no images to train on")
     state = start(key, model, images, recipe) if state is None else state
     classes = class_count(as_classifier(model, state.variables), images.shape[1:])
-    if labels.max() >= classes:
-        raise ValueError(f"the labels go up to {labels.max()}, but the model has {classes} classes")
+    check_classes(labels, classes)
 
     plan = _Plan(model, recipe, len(images), classes, data_mesh(devices))
     per_epoch, first = recipe.steps_per_epoch(len(images)), int(state.step)
@@ -122,26 +123,27 @@ def epochs(
     # The round trip copies the caller's state, whose memory would otherwise be reused.
     state = replicate(jax.tree.map(np.array, state), plan.mesh)
     shared = replicate((key, images, labels, change), plan.mesh)
-    # On CPU, XLA runs a loop's convolution gradients slowly, so there the host drives each step.
-    per_call = 1 if on_cpu() else per_epoch
+    pace = Pace()
 
     with progress("training", recipe.epochs * per_epoch - first, "step") as bar:
         for epoch in range(first // per_epoch, recipe.epochs):
-            order, totals = _order(key, epoch, len(images), recipe), np.zeros(3)
-            for call in range(0, per_epoch, per_call):
-                state, sums = _steps(plan, state, order[call : call + per_call], *shared)
-                totals += np.asarray(sums)
-                bar.update(per_call)
-                if not np.isfinite(totals).all():
-                    break
-            loss, correct, weight = totals
+            order = replicate(_order(key, epoch, len(images), recipe), plan.mesh)
+            done, totals = 0, np.zeros(3, np.float32)
+            while done < per_epoch and np.isfinite(totals).all():
+                with pace as steps:
+                    end = min(done + steps, per_epoch) if on_cpu() else per_epoch
+                    state, sums = _steps(plan, state, totals, order, (done, end), *shared)
+                    totals = np.asarray(sums)
+                bar.update(end - done)
+                done = end
+            loss, correct, weight = totals.tolist()
             if not (loss / weight < 100 * math.log(classes) and _finite(state.variables)):
                 raise DivergedError(
                     f"training diverged in epoch {epoch + 1} (loss {loss / weight:.3g}); "
                     f"lower recipe.learning_rate from {recipe.learning_rate:g}"
                 )
             bar.set_postfix(loss=f"{loss / weight:.3f}", refresh=False)
-            metrics = {"loss": float(loss / weight), "train_accuracy": float(correct / weight)}
+            metrics = {"loss": loss / weight, "train_accuracy": correct / weight}
             yield state, {"epoch": epoch + 1, **metrics}
 
 
@@ -165,12 +167,15 @@ def _start(model: nn.Module, recipe: Recipe, examples: int, key: Any, images: An
 def _steps(
     plan: _Plan,
     state: TrainState,
+    totals: jax.Array,
     order: jax.Array,
+    span: tuple[Any, Any],
     key: jax.Array,
     images: jax.Array,
     labels: jax.Array,
     transform: Transform | None,
 ) -> tuple[TrainState, jax.Array]:
+    """The steps of an epoch from ``span[0]`` to ``span[1]``, and `totals` with theirs added."""
     model, recipe, examples, classes, mesh = plan
     per_epoch = recipe.steps_per_epoch(examples)
 
@@ -203,11 +208,13 @@ def _steps(
             label_smoothing=recipe.label_smoothing,
         )
 
-    if len(order) == 1:
-        state, totals = step(state, order[0])
-    else:
-        state, totals = jax.lax.scan(step, state, order)
-    result = state, jnp.stack([total.sum() for total in totals])
+    def add(number: jax.Array, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
+        state, sums = in_loop(step, carry[0], order[number])
+        return state, carry[1] + jnp.stack(sums)
+
+    # With fixed bounds, an accelerator need not ask the host before each step.
+    first, end = span if on_cpu() else (0, per_epoch)
+    result = jax.lax.fori_loop(first, end, add, (state, totals))
     return jax.lax.with_sharding_constraint(result, NamedSharding(mesh, PartitionSpec()))
 
 

@@ -1,5 +1,6 @@
 """One step of training: soft-target cross-entropy at a temperature."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import optax
 from flax import linen as nn
 
 from jaxtilt.classifier import as_logits, mode_options
+from jaxtilt.rewriting import rewritten
 
 
 class TrainState(NamedTuple):
@@ -81,13 +83,9 @@ def train_step(
         images = jnp.stack([images, batch.neighbours], 1).reshape(-1, *images.shape[1:])
 
     def objective(params: Any) -> tuple[jax.Array, tuple[jax.Array, Any]]:
-        output, changed = model.apply(
-            state.variables | {"params": params},
-            images,
-            rngs={"dropout": key},
-            mutable=mutable,
-            **mode_options(model, train=True),
-        )
+        options = {"rngs": {"dropout": key}, "mutable": mutable, **mode_options(model, train=True)}
+        apply = partial(model.apply, state.variables | {"params": params}, **options)
+        output, changed = rewritten(apply, images)
         logits, penalty = as_logits(output, len(images)), jnp.float32(0)
         if batch.neighbours is not None:
             own, other = (jax.nn.log_softmax(logits[i::2] / temperature) for i in (0, 1))

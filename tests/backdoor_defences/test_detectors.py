@@ -83,5 +83,5 @@ def test_bad_arguments_name_their_cause():
         defences.activation_clustering(features() * np.nan, LABELS)
     with pytest.raises(ValueError, match="trusted images"):
         defences.strip(jax.random.key(0), jnp.sum, images(0), images(0)[:, :5])
-    with pytest.raises(ValueError, match="trigger has shape"):
+    with pytest.raises(ValueError, match="signal has shape"):
         defences.badnets((8, 8, 1)).corrupt(images(0))

@@ -70,7 +70,7 @@ def test_divergence_and_bad_labels_are_named():
         jt.train(KEY, jt.models.Linear(3), IMAGES, LABELS, recipe)
     with pytest.raises(ValueError, match="the model has 3 classes"):
         jt.train(KEY, jt.models.Linear(3), IMAGES, LABELS + 1, recipe)
-    with pytest.raises(ValueError, match="50 images and 49 labels"):
+    with pytest.raises(ValueError, match="50 images but 49 labels"):
         jt.train(KEY, jt.models.Linear(3), IMAGES, LABELS[1:], recipe)
 
 
