@@ -23,7 +23,6 @@ LAUNCHERS = {
     "jaxtilt": [],
     "uv run jaxtilt": [],
     "srun jaxtilt": [],
-    "PYTHONPATH=. jaxtilt": [],
     "python -m jaxtilt": [],
     "python scripts/run.py": [],
     "python scripts/train.py": ["experiment=train"],
@@ -37,7 +36,7 @@ SIZE = re.compile(r"(model|recipe)[.=]|data\.max_|attack\.(images|methods)=")
 
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
 def test_command(words, command, desk, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "path", [*sys.path, *[str(desk)] * ("PYTHONPATH=." in words)])
+    monkeypatch.setattr(sys, "path", sys.path[:])  # The command adds the working directory.
     for launcher, implied in LAUNCHERS.items():
         if words[: (count := len(launcher.split()))] == launcher.split():
             return check_jaxtilt(implied + words[count:], command, monkeypatch, capsys)
