@@ -182,6 +182,7 @@ def test_batches_of_two_shapes_have_no_distance():
 
 def silent(names, images, labels, cause):
     """What the calls that do not name the cause do instead."""
+    assert len(names) > 1
     found = dict.fromkeys(names, "accepted")
     for name in names:
         try:
