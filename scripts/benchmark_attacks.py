@@ -1,6 +1,6 @@
-"""jaxtilt's attacks beside adv-lib, Foolbox, torchattacks and ART, for docs/attack_speed.md.
+"""jaxtilt's attacks beside adv-lib, Foolbox, torchattacks and ART, for docs/speed.md.
 
-    python scripts/benchmark_attacks.py MODELS out.json --cases evaluate --counts 1 100 1000
+    python scripts/benchmark_attacks.py MODELS out.json --cases smallest --counts 1 100 1000
     python scripts/benchmark_attacks.py MODELS out.json --tables
 
 MODELS holds the weights that `outside_models.py` describes. Results are added to the JSON file as
@@ -28,6 +28,8 @@ import numpy as np
 import outside_models
 import torch
 from attack_cases import ORDERS, TUNED, Case, cases
+from real_networks import crops
+from sklearn.datasets import load_sample_images
 
 import jaxtilt as jt
 
@@ -204,14 +206,21 @@ def plan(options: argparse.Namespace, done: set[Any]) -> list[Job]:
 
 
 def test_images(model: str, options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
-    name = model.split("_")[0]
-    if options.images is None:
-        test = jt.data.load(name).test
-        split = {"images": test.images, "labels": test.labels}
-    else:
-        split = np.load(options.images / f"{name}.npz")
-    rows = slice(options.skip, options.skip + max(options.counts))
-    return split["images"][rows] / np.float32(255), split["labels"][rows].astype(np.int64)
+    name, end = model.split("_")[0], options.skip + max(options.counts)
+    images, labels = photographs(end) if name == "photos" else jt.data.load(name).test
+    rows = slice(options.skip, end)
+    return images[rows] / np.float32(255), labels[rows].astype(np.int64)
+
+
+def photographs(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Crops of scikit-learn's two photographs, labelled by the model."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        images = crops(load_sample_images().filenames, count)
+        return images, pool.apply(answers, ("photos_resnet18", images))
+
+
+def answers(model: str, images: np.ndarray) -> np.ndarray:
+    return jt.predict(outside_models.jax_classifier(model), images).argmax(1)
 
 
 def main() -> None:
@@ -223,7 +232,6 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a pattern for the contenders")
     parser.add_argument("--counts", nargs="+", type=int, default=[1, 100, 1000])
     parser.add_argument("--skip", type=int, default=0, help="start at this test image")
-    parser.add_argument("--images", type=Path, help="mnist.npz and cifar10.npz: images and labels")
     parser.add_argument("--together", type=int, default=1, help="first calls to make at once")
     parser.add_argument("--seconds", type=float, default=np.inf, help="stop after this long")
     parser.add_argument("--tables", action="store_true", help="only print the results")

@@ -90,9 +90,8 @@ def prepare(size: Size) -> Input:
     count = max(size.images, 4000 if size.side == 32 else 100)
     noise = random.standard_normal((min(count, 4000), size.side, size.side, 3), np.float32)
     smooth = scipy.ndimage.gaussian_filter(noise, (0, 2, 2, 0.5))
-    images = np.resize(
-        np.asarray(jt.to_uint8(0.5 + 1.8 * smooth + 0.01 * noise)), (count, *noise.shape[1:])
-    )
+    pixels = np.asarray(jt.to_uint8((0.5 + smooth + 0.01 * noise).clip(0, 1)))
+    images = np.resize(pixels, (count, *pixels.shape[1:]))
     variables = model.init(jax.random.key(0), noise[:1])
     labels = jt.predict(jt.as_classifier(model, variables), images).argmax(1)
     basis = jt.fit_pca(images[:4000] if size.side == 32 else jt.image_patches(images, PATCH, PATCH))

@@ -1,6 +1,8 @@
-"""Training speed of a WRN in jaxtilt and in PyTorch, side by side.
+"""Training speed in jaxtilt and in PyTorch, side by side.
 
     python scripts/benchmark_training.py [--width 8] [--batch 64] [--steps 200]
+
+The model is a WRN-16 or, with `--width 0`, a small convnet of plain Flax layers, as a user's is.
 
 All sides use the paper's SGD recipe on random images that are already on the device. Only jaxtilt
 also augments them. Each side compiles in a process of its own; then they are timed one at a time.
@@ -28,6 +30,7 @@ def data(options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
 
 def jax_parts(options: argparse.Namespace) -> tuple[Any, Any, Any]:
     import jax
+    from flax import linen as nn
 
     import jaxtilt as jt
 
@@ -41,7 +44,11 @@ def jax_parts(options: argparse.Namespace) -> tuple[Any, Any, Any]:
         shift=3,
         rotation=10,
     )
-    return jax.random.key(0), jt.models.WideResNet(depth=16, width=options.width), recipe
+    pool = partial(nn.max_pool, window_shape=(2, 2), strides=(2, 2))
+    stages = [layer for size in (32, 64) for layer in (nn.Conv(size, (3, 3)), nn.relu, pool)]
+    head = [lambda x: x.reshape(len(x), -1), nn.Dense(128), nn.relu, nn.Dense(10)]
+    wide = jt.models.WideResNet(depth=16, width=options.width)
+    return jax.random.key(0), wide if options.width else nn.Sequential(stages + head), recipe
 
 
 def jaxtilt_side(options: argparse.Namespace) -> tuple[Run, int]:
@@ -71,6 +78,13 @@ def jaxtilt_stacked(options: argparse.Namespace, models: int = 4) -> tuple[Run, 
 
 def torch_model(width: int) -> Any:
     from torch import nn
+
+    if not width:
+        return nn.Sequential(
+            *(nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Flatten(), nn.Linear(4096, 128), nn.ReLU(), nn.Linear(128, 10)),
+        )
 
     class Block(nn.Module):
         def __init__(self, inputs: int, outputs: int, stride: int) -> None:

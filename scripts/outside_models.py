@@ -1,11 +1,12 @@
-"""Three models trained by others, as JAX classifiers and as their PyTorch twins.
+"""Models trained by others, as JAX classifiers and as their PyTorch twins.
 
-Each reads an ``.npz`` of weights in PyTorch's names and layouts:
+Three read an ``.npz`` of weights in PyTorch's names and layouts:
 
 - ``cifar10_resnet20.npz``: akamaster/pytorch_resnet_cifar10 (BSD-2)
 - ``mnist_lenet5.npz`` and ``mnist_lenet5_robust.npz``: BorealisAI/advertorch (LGPL-3)
 
-The JAX side uses plain ``lax`` convolutions, as a user's own model would.
+Their JAX side uses plain ``lax`` convolutions, as a user's own model would. The fourth,
+``photos_resnet18``, needs no file: it is timm's ImageNet ResNet-18, from the Hub.
 """
 
 from collections.abc import Callable
@@ -16,19 +17,26 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import safetensors.numpy
 from jax.tree_util import Partial
 
+import jaxtilt as jt
+
+RESNET18 = "timm/resnet18.a1_in1k"
 MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
-BLOCKS = [
-    (f"layer{group}.{block}", 2 if group > 1 and block == 0 else 1)
-    for group in (1, 2, 3)
-    for block in range(3)
-]
 
 
-def jax_classifier(path: str | Path) -> Partial:
+def blocks(groups: int, each: int) -> list[tuple[str, int]]:
+    """A ResNet's blocks, with their strides."""
+    places = np.ndindex(groups, each)
+    return [(f"layer{g + 1}.{block}", 2 if g and not block else 1) for g, block in places]
+
+
+def jax_classifier(path: str | Path) -> Any:
     """Float images, channels last, to logits."""
+    if Path(path).stem == "photos_resnet18":
+        return jt.as_classifier(*jt.load_pretrained(RESNET18))
     weights = {
         name: jnp.asarray(value.transpose(2, 3, 1, 0) if value.ndim == 4 else value)
         for name, value in np.load(path).items()
@@ -40,7 +48,13 @@ def torch_classifier(path: str | Path, device: str = "cpu") -> Callable[[Any], A
     """Float images, channels first, to logits."""
     import torch
 
-    weights = {name: torch.tensor(value, device=device) for name, value in np.load(path).items()}
+    if Path(path).stem == "photos_resnet18":
+        from huggingface_hub import hf_hub_download
+
+        arrays = safetensors.numpy.load_file(hf_hub_download(RESNET18, "model.safetensors"))
+    else:
+        arrays = np.load(path)
+    weights = {name: torch.tensor(value, device=device) for name, value in arrays.items()}
     # With kernels in this layout every activation has it too, which is the faster one.
     for name in [name for name, value in weights.items() if value.ndim == 4]:
         weights[name] = weights[name].to(memory_format=torch.channels_last)
@@ -74,7 +88,7 @@ def _resnet(w: dict[str, jax.Array], x: jax.Array) -> jax.Array:
         return (x - w[f"{norm}.running_mean"]) * scale + w[f"{norm}.bias"]
 
     x = jax.nn.relu(unit((x - MEAN) / DEVIATION, "", 1))
-    for name, stride in BLOCKS:
+    for name, stride in blocks(3, 3):
         y = unit(jax.nn.relu(unit(x, f"{name}.", 1, stride)), f"{name}.", 2)
         if stride == 2:
             pad = y.shape[-1] // 4
@@ -96,16 +110,23 @@ def torch_lenet(w: dict[str, Any], x: Any) -> Any:
 def _torch_resnet(w: dict[str, Any], x: Any) -> Any:
     from torch.nn import functional
 
-    def unit(x: Any, prefix: str, index: int, stride: int = 1) -> Any:
-        x = functional.conv2d(x, w[f"{prefix}conv{index}.weight"], stride=stride, padding=1)
+    def unit(x: Any, conv: str, norm: str, stride: int = 1) -> Any:
+        kernel = w[f"{conv}.weight"]
+        x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[2] // 2)
         parts = ("running_mean", "running_var", "weight", "bias")
-        return functional.batch_norm(x, *(w[f"{prefix}bn{index}.{part}"] for part in parts))
+        return functional.batch_norm(x, *(w[f"{norm}.{part}"] for part in parts))
 
-    x = unit((x - w["mean"]) / w["deviation"], "", 1).relu()
-    for name, stride in BLOCKS:
-        y = unit(unit(x, f"{name}.", 1, stride).relu(), f"{name}.", 2)
-        if stride == 2:
+    imagenet = "fc.weight" in w
+    x = unit((x - w["mean"]) / w["deviation"], "conv1", "bn1", 2 if imagenet else 1).relu()
+    x = functional.max_pool2d(x, 3, 2, 1) if imagenet else x
+    for name, stride in blocks(4, 2) if imagenet else blocks(3, 3):
+        y = unit(x, f"{name}.conv1", f"{name}.bn1", stride).relu()
+        y = unit(y, f"{name}.conv2", f"{name}.bn2")
+        if stride == 2 and imagenet:
+            x = unit(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
+        elif stride == 2:
             pad = y.shape[1] // 4
             x = functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, pad, pad))
         x = (x + y).relu()
-    return functional.linear(x.mean((2, 3)), w["linear.weight"], w["linear.bias"])
+    head = "fc" if imagenet else "linear"
+    return functional.linear(x.mean((2, 3)), w[f"{head}.weight"], w[f"{head}.bias"])

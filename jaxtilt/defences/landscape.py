@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from jaxtilt.attacks import pgd
-from jaxtilt.attacks.driver import attack
+from jaxtilt.attacks.driver import attack_in_parts
 from jaxtilt.checks import static_integer
-from jaxtilt.classifier import Classifier
-from jaxtilt.goals import as_labels, max_loss
-from jaxtilt.images import Array, checked
+from jaxtilt.classifier import Classifier, class_count
+from jaxtilt.goals import labelled, max_loss
+from jaxtilt.images import Array
 
 
 def pgd_losses(
@@ -34,9 +34,14 @@ def pgd_losses(
     and the last a sample of local maxima. `step_size` defaults to ε/30, as in Madry's MNIST runs.
     """
     restarts = static_integer("restarts", restarts, 1)
-    copies = np.repeat(np.asarray(checked(images)), restarts, 0)
-    goal = max_loss(np.repeat(as_labels(labels), restarts))
+    images, labels = labelled(images, labels)
+    copies, goal = np.repeat(np.asarray(images), restarts, 0), max_loss(np.repeat(labels, restarts))
     step_size = epsilon / 30 if step_size is None else step_size
-    methods = [pgd(epsilon, norm, steps=count, step_size=step_size) for count in steps]
-    losses = [goal.loss(attack(key, method, classifier, copies, goal).logits) for method in methods]
-    return np.reshape(losses, (len(steps), len(images), restarts))
+    scores = np.zeros(
+        (len(steps), len(copies), class_count(classifier, images.shape[1:], key)), np.float32
+    )
+    for count, found in zip(steps, scores, strict=True):
+        method = pgd(epsilon, norm, steps=count, step_size=step_size)
+        for rows, part in attack_in_parts(key, method, classifier, copies, goal):
+            found[rows] = part.logits
+    return np.asarray(jax.vmap(goal.loss)(scores)).reshape(len(steps), len(images), restarts)

@@ -86,7 +86,7 @@ def _padded(x: jax.Array, value: float, padding: np.ndarray) -> jax.Array:
     """Negative padding cuts. The barrier keeps it out of the loops that it would slow down."""
     if not padding.any():
         return x
-    x = jax.lax.pad(x, np.array(value, x.dtype), [(*pair, 0) for pair in padding.tolist()])
+    x = jax.lax.pad(x, np.array(value, x.dtype), [(a, b, 0) for a, b in padding.tolist()])
     return jax.lax.optimization_barrier(x)
 
 
