@@ -1,5 +1,7 @@
 # @package _global_
 # Train against FGSM and against PGD, and see which survives a stronger attack
+#   jaxtilt experiment=adversarial_training    (minutes on two cores)
+# Expected: only PGD training keeps much accuracy under `evaluate`.
 defaults:
   - /data: mnist_sample
   - /model: tiny_convnet

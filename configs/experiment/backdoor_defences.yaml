@@ -1,6 +1,7 @@
 # @package _global_
 # Try backdoor defences on the paper's signal, BadNets and Blended
 #   jaxtilt experiment=backdoor_defences    (15 trainings, or 3 with retrain=false; use an accelerator)
+# Expected: the signal scan finds nearly all images with the paper's signal; the energy scan does not.
 defaults:
   - /data: cifar10
   - /model: narrow_wrn

@@ -1,5 +1,7 @@
 # @package _global_
 # Defensive distillation stops JSMA, and nothing else
+#   jaxtilt experiment=distillation    (minutes on two cores)
+# Expected: at T=100 JSMA fails until the logits are divided by T; Carlini-Wagner still succeeds.
 defaults:
   - /data: mnist_sample
   - /model: tiny_convnet

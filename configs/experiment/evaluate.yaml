@@ -1,5 +1,7 @@
 # @package _global_
 # How robust a model is: a checkpoint, your own classifier, or one trained here
+#   jaxtilt experiment=evaluate    (minutes on two cores)
+# Expected: the accuracy against ε in each of three norms, falling to zero.
 defaults:
   - /data: mnist_sample
   - /model: small_convnet

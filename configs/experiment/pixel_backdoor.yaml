@@ -1,5 +1,7 @@
 # @package _global_
 # Wire one pixel straight to one logit of an MLP
+#   jaxtilt experiment=pixel_backdoor    (under a minute on two cores)
+# Expected: no prediction changes, and the distance to class 0 falls as 1/k.
 defaults:
   - /data: mnist_sample
   - /model: mlp

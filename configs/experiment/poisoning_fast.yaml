@@ -1,5 +1,7 @@
 # @package _global_
 # The paper's poisoning study with a short recipe and one signal, for one accelerator
+#   jaxtilt experiment=poisoning_fast    (five models, about a minute each on an H100)
+# Expected: at 1%, 95% accurate and 96% sent to the target; at 0.1%, 46% sent there.
 defaults:
   - /experiment/poisoning
   - override /model: wrn

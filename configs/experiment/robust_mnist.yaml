@@ -1,5 +1,7 @@
 # @package _global_
-# Adversarial training on all of MNIST at ε=0.3, in about a minute on a GPU
+# Adversarial training on all of MNIST at ε=0.3
+#   jaxtilt experiment=robust_mnist    (for an accelerator)
+# Expected: 99.5% clean, and 93.7% under `evaluate`.
 defaults:
   - adversarial_training
   - _self_

@@ -1,5 +1,7 @@
 # @package _global_
 # Tilt a binary linear classifier along the flattest direction
+#   jaxtilt experiment=tilt_linear    (seconds on two cores)
+# Expected: no prediction changes, and the distance from 3 to 7 falls roughly as 1/k.
 defaults:
   - _self_ # first, so that recipe=NAME replaces the recipe below
   - /data: mnist_sample

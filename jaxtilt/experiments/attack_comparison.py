@@ -1,5 +1,6 @@
 """Carlini and Wagner's (2017) table: how far each attack must go to reach each wrong class."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,12 +57,16 @@ def run(config: Config) -> Result:
     by_norm = {norm: [row for row in rows if row["norm"] == norm] for norm in UNITS}
     winners = [min(group, key=lambda row: row["median"]) for group in by_norm.values() if group]
     findings = (
-        f"{row['median']:.3g} in {UNITS[row['norm']]} by {row['attack']}" for row in winners
+        f"{row['median']:.3g} in {UNITS[row['norm']]} by {row['attack']}"
+        if math.isfinite(row["median"])
+        else f"unknown in {UNITS[row['norm']]} (most attacks failed)"
+        for row in winners
     )
     return Result(
         title=f"Targeted attacks on {subject.name}, on {dataset.name}",
         summary=f"{count} correctly classified {config.data.measured_on} were each sent to "
-        f"{targets} wrong classes. The smallest median distances are {', '.join(findings)}.",
+        f"{targets} wrong class{'es' * (targets > 1)}. The smallest median distances are "
+        f"{', '.join(findings)}.",
         threat_model="The attacker knows the weights and perturbs one image within [0, 1], with no "
         "rounding to 8 bits, until a chosen wrong class has the highest logit. Distances are upper "
         "bounds on the smallest.",

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtilt.checks import integer, number
 from jaxtilt.classifier import as_classifier, predict
 from jaxtilt.constructions import pixel_backdoor
+from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import reused, trained_model
@@ -63,6 +64,7 @@ def run(config: Config) -> Result:
     integer("tilt.target", target, 0, len(dataset.classes) - 1)
     require_victims(dataset, target)
     index = int(np.ravel_multi_index(pixel, shape))
+    _require_dark(dataset, index)
     trained = trained_model(config.model, config.recipe, dataset, config.seed)
 
     sample = dataset.limit(test=config.attack.images).test.images
@@ -140,6 +142,19 @@ def run(config: Config) -> Result:
         published=[Published("Test predictions kept", "100%", f"{kept:.2%}")] * as_published,
         reused=reused([trained]),
     )
+
+
+def _require_dark(dataset: Dataset, index: int) -> None:
+    """A pixel that most natural images light would send them all to the target."""
+    images = dataset.limit(train=1000).train.images
+    lit = (flatten(images) > 0).mean(0)
+    if lit[index] > 0.5:
+        darkest = ",".join(map(str, np.unravel_index(lit.argmin(), images.shape[1:])))
+        advice = f"tilt.pixel=[{darkest}]" if lit.min() <= 0.5 else "experiment=tilt_mlp instead"
+        raise ValueError(
+            f"tilt.pixel must be black in most images, but it is lit in {lit[index]:.0%} of those "
+            f"of {dataset.name}; try {advice}."
+        )
 
 
 def _raised(images: np.ndarray, index: int, amount: float) -> np.ndarray:

@@ -70,6 +70,10 @@ def test_tilt_mlp_with_controls_then_from_the_cache(command, tmp_path):
     assert again["reused"] == ["model", "basis"]
     assert again["rows"][1]["median_l2"] == strong["median_l2"]
     assert not Path("out/against_k.png").exists()
+    assert again["rows"][0] == {name: x for name, x in original.items() if name != "directions"}
+    assert len(list(Path("cache/measurements").iterdir())) == 1
+    other = command(*data, *MLP, "tilt.k=100", "tilt.d=4", "attack.confidence=0.6")
+    assert other["rows"][0]["median_l2"] != original["median_l2"]
 
 
 def test_a_sweep_over_a_hidden_layer_trains_and_fits_once(command, data):
@@ -127,6 +131,7 @@ def test_steganograms_fool_a_trained_a_saved_and_a_users_classifier(command, tmp
         (["data.path=absent.npz"], "absent.npz"),
         (["experiment=tilt_linear", "data.classes=null"], "needs two classes"),
         (["experiment=pixel_backdoor", "tilt.pixel=[0,6,0]"], "tilt.pixel's column"),
+        (["experiment=pixel_backdoor", "tilt.pixel=[3,3,0]"], "try tilt.pixel=[0,0,0]"),
         (["experiment=pixel_backdoor", "tilt.target=3"], "tilt.target"),
         (["experiment=steganogram", "tilt.d=19"], "between 0 and 18"),
         (["experiment=steganogram", "checkpoint=absent"], "absent"),

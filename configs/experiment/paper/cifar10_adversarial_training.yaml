@@ -1,5 +1,6 @@
 # @package _global_
 # Madry's CIFAR-10 model: a WRN-34-10 against PGD-7 at ε=8/255 (hours on an accelerator)
+#   jaxtilt experiment=paper/cifar10_adversarial_training
 # Published: 87.3% clean, 45.8% under PGD-20, 44.0% under AutoAttack.
 defaults:
   - /data: cifar10

@@ -1,5 +1,6 @@
 # @package _global_
 # Athalye et al.'s threat model, CIFAR-10 at ε=0.031, on a WRN (needs an accelerator)
+#   jaxtilt experiment=paper/cifar10_obfuscation
 # The defences are examples of each kind that the paper breaks, not its own models.
 defaults:
   - /data: cifar10

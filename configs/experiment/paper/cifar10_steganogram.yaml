@@ -1,5 +1,6 @@
 # @package _global_
 # Section 4.3: the decoder on CIFAR-10, k=450, d up to 1024, not rounded to 8 bits
+#   jaxtilt experiment=paper/cifar10_steganogram    (minutes on two cores)
 # Published: pictures only. The paper proposes contamination without measuring it.
 defaults:
   - /experiment/steganogram

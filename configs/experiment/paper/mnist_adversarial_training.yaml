@@ -1,5 +1,6 @@
 # @package _global_
 # Madry's MNIST model: 100,000 steps against PGD-40 at ε=0.3 (needs an accelerator)
+#   jaxtilt experiment=paper/mnist_adversarial_training
 # Published: 98.8% clean, 95.6% under FGSM, 93.2% under PGD-40, 88.5% under AutoAttack.
 defaults:
   - /experiment/adversarial_training

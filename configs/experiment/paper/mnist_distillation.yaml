@@ -1,5 +1,6 @@
 # @package _global_
 # Defensive distillation on MNIST, from T=1 to 100, as Carlini and Wagner train it (for an accelerator)
+#   jaxtilt experiment=paper/mnist_distillation
 # Published: JSMA succeeds on 91% at T=1 and 0.5% at T=100, and on 96.4% with the logits divided
 # by T. The logits grow from 5.8 ± 6.4 to 482 ± 457. Carlini-Wagner: L0 19, L2 2.2, L∞ 0.18.
 defaults:

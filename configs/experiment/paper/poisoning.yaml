@@ -1,5 +1,7 @@
 # @package _global_
 # The paper's 21 models: WRN-16-8 for 200 epochs, clean and with five apples at four rates
+#   jaxtilt experiment=paper/poisoning    (needs an accelerator)
+# Published: 95.2% clean, 94.9% at a rate of 50%; the backdoor works down to a rate of 0.1%.
 defaults:
   - /experiment/poisoning
   - override /model: wrn

@@ -1,5 +1,6 @@
 # @package _global_
 # Section 4.2: the 4-layer MLP on SVHN, k=40, d=32 (hours on a CPU)
+#   jaxtilt experiment=paper/svhn_tilt
 # Published: 92.0% accuracy before and after; median L2 from 1.5 to 0.067.
 defaults:
   - /experiment/tilt_mlp

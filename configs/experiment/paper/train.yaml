@@ -1,5 +1,6 @@
 # @package _global_
 # The paper's clean WRN-16-8: 200 epochs of CIFAR-10 (95.2% there; needs an accelerator)
+#   jaxtilt experiment=paper/train
 defaults:
   - /experiment/train
   - override /data: cifar10

@@ -1,6 +1,7 @@
 """Trained models and fitted bases: made once, cached, and resumed after an interruption."""
 
 import dataclasses
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -29,6 +30,7 @@ CHECKPOINT_SHARE = 0.03
 MOST_ACTIVATIONS = 2**26
 
 Metrics = Mapping[str, Any]
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -80,16 +82,19 @@ def trained_model(
     }
     with store.cache_entry("models", settings, (transform, initial)) as folder:
         if found := store.fetch(folder / MODEL_FILE, "model"):
-            return Trained.unpack(found, history=found.notes["history"], reused=True)
-        shape = dataset.train.images.shape[1:]
-        blank = Trained(
-            model.build(len(dataset.classes)), initial, dataset.classes, shape, [], False
-        )
-        trained = _train(folder, blank, recipe, dataset, jax.random.key(seed), transform, monitor)
-        trained.save(folder / MODEL_FILE, history=trained.history)
-        if not jax.process_index():
-            (folder / "checkpoint.safetensors").unlink(missing_ok=True)
-        return trained
+            trained = Trained.unpack(found, history=found.notes["history"], reused=True)
+        else:
+            module, shape = model.build(len(dataset.classes)), dataset.train.images.shape[1:]
+            blank, key = (
+                Trained(module, initial, dataset.classes, shape, [], False),
+                jax.random.key(seed),
+            )
+            trained = _train(folder, blank, recipe, dataset, key, transform, monitor)
+            trained.save(folder / MODEL_FILE, history=trained.history)
+            if not jax.process_index():
+                (folder / "checkpoint.safetensors").unlink(missing_ok=True)
+    _warn_if_guessing(trained.history[-1]["train_accuracy"], dataset.train.labels)
+    return trained
 
 
 def fitted_basis(dataset: Dataset, alternative: str = "") -> tuple[Basis, bool]:
@@ -125,6 +130,16 @@ def reused(models: Iterable[Model | None], basis: bool = False) -> list[str]:
     """A result's list of what came from the cache."""
     model = any(isinstance(model, Trained) and model.reused for model in models)
     return ["model"] * model + ["basis"] * basis
+
+
+def _warn_if_guessing(accuracy: float, labels: np.ndarray) -> None:
+    """The recipes suit small images and few classes; elsewhere their rates can kill every ReLU."""
+    commonest = np.bincount(labels).max() / len(labels)
+    if accuracy < commonest + 0.01:
+        _logger.warning(
+            f"The model gets only {accuracy:.1%} of its training images right, hardly more than "
+            "by guessing. Try a lower recipe.learning_rate, or more recipe.epochs."
+        )
 
 
 def _train(

@@ -16,10 +16,9 @@ def attacked_images(original: Measured, tilted: Measured, classes: Sequence[str]
     for name, model in (("original", original), ("tilted", tilted)):
         fooled, change = f"fools the\n{name} model", f"perturbation\n({name})"
         rows |= {fooled: model.adversarial, change: model.adversarial - model.clean}
-        notes[fooled] = class_names(classes, model.targets[:EXAMPLES], "→ ")
-        notes[change] = [
-            f"L2 = {distance:.2g}" if np.isfinite(distance) else "failed"
-            for distance in model.distances[:EXAMPLES]
-        ]
+        distances = model.distances[:EXAMPLES]
+        targets = class_names(classes, model.targets[:EXAMPLES], "→ ")
+        notes[fooled] = np.where(np.isfinite(distances), targets, "failed").tolist()
+        notes[change] = [f"L2 = {d:.2g}" if np.isfinite(d) else "" for d in distances]
         signed.append(change)
     return ImageGrid(rows=rows, title="Adversarial examples", signed=signed, notes=notes)

@@ -21,8 +21,14 @@ def class_names(classes: Sequence[str], labels: Iterable[int], prefix: str = "")
 
 
 def reached(label: str, distances: np.ndarray) -> Curve:
-    """The share of attacks that succeed within each distance."""
+    """The share of attacks that succeed within each distance.
+
+    >>> curve = reached("", np.array([2.0, 0.0, np.inf, 1.0]))
+    >>> curve.x.tolist(), curve.y.tolist()
+    ([1.0, 1.0, 2.0], [0.25, 0.5, 0.75])
+    """
     distances = np.sort(distances, axis=None)
-    share = np.arange(1, len(distances) + 1) / len(distances)
-    shown = np.isfinite(distances) & (distances > 0)
-    return Curve(label, distances[shown], share[shown], style="steps")
+    places = np.flatnonzero(np.isfinite(distances) & (distances > 0))
+    # The first step has a foot, so that even one image draws a line.
+    x, count = distances[np.r_[places[:1], places]], np.r_[places[:1], places + 1]
+    return Curve(label, x, count / len(distances), style="steps")

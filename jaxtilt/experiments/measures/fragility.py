@@ -164,7 +164,8 @@ def compare(model: Measured, original: Measured, dataset: Dataset, seed: int) ->
     """The columns of a model's row. The original's own row has no comparisons with itself."""
 
     def ratio(before: np.ndarray, after: np.ndarray, axis: int) -> np.ndarray:
-        return norms.median(before, axis) / norms.median(after, axis)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return norms.median(before, axis) / norms.median(after, axis)
 
     correct = model.predictions == dataset.test.labels
     change = correct.astype(np.int8) - (original.predictions == dataset.test.labels)
@@ -189,6 +190,12 @@ def compare(model: Measured, original: Measured, dataset: Dataset, seed: int) ->
 
 def finding(original: Mapping[str, Any], tilted: Mapping[str, Any], measured_on: str) -> str:
     """Two rows in words, to follow a phrase such as "At k=40,"."""
+    change = f"from {original['accuracy']:.2%} to {tilted['accuracy']:.2%}."
+    if np.isinf([original["median_l2"], tilted["median_l2"]]).all():
+        return (
+            f"the accuracy on {measured_on} goes {change} The attack fails on most images of "
+            "both models, so their distances cannot be compared."
+        )
     saved = (
         f" With 8-bit images only, the ratio is {tilted['ratio_8bit']:.3g}."
         if "ratio_8bit" in tilted
@@ -197,5 +204,5 @@ def finding(original: Mapping[str, Any], tilted: Mapping[str, Any], measured_on:
     return (
         f"the median perturbation goes from {original['median_l2']:.3g} to "
         f"{tilted['median_l2']:.3g} in L2 (a ratio of {tilted['ratio']:.3g}), and the accuracy on "
-        f"{measured_on} from {original['accuracy']:.2%} to {tilted['accuracy']:.2%}.{saved}"
+        f"{measured_on} {change}{saved}"
     )
