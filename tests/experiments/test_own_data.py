@@ -74,7 +74,7 @@ def test_a_cached_model_shows_no_curve_from_other_test_images(command):
 def test_a_model_that_learnt_nothing_is_pointed_out(command, caplog):
     settings = "experiment=train", "model=linear", *write("own.npz", (8, 8, 1))
     assert command(*settings)["rows"][0]["accuracy"] > 0.9 and "guessing" not in caplog.text
-    blank, labels = np.zeros((40, 8, 8, 1), np.uint8), np.arange(40) % 2
+    blank, labels = np.full((40, 8, 8, 1), 99, np.uint8), np.arange(40) % 2
     np.savez("own.npz", x_train=blank, y_train=labels, x_test=blank, y_test=labels)
     command(*settings)
     assert "recipe.learning_rate" in caplog.text

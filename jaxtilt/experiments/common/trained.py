@@ -85,10 +85,8 @@ def trained_model(
             trained = Trained.unpack(found, history=found.notes["history"], reused=True)
         else:
             module, shape = model.build(len(dataset.classes)), dataset.train.images.shape[1:]
-            blank, key = (
-                Trained(module, initial, dataset.classes, shape, [], False),
-                jax.random.key(seed),
-            )
+            blank = Trained(module, initial, dataset.classes, shape, [], False)
+            key = jax.random.key(seed)
             trained = _train(folder, blank, recipe, dataset, key, transform, monitor)
             trained.save(folder / MODEL_FILE, history=trained.history)
             if not jax.process_index():

@@ -109,7 +109,8 @@ def measure(classifier: Classifier, dataset: Dataset, config: AttackConfig, seed
 def measure_once(model: Model, dataset: Dataset, config: AttackConfig, seed: int) -> Measured:
     """`measure` through the cache, for the original that every job of a sweep compares with."""
     make = partial(measure, model.classifier, dataset, config, seed)
-    if not os.access(store.cache_dir(), os.W_OK):
+    # A read-only cache must still serve its models, and hosts could disagree on whether it is one.
+    if jax.process_count() > 1 or not os.access(store.cache_dir(), os.W_OK):
         return make()
     settings = {
         "code": code_and_devices(),
