@@ -31,7 +31,7 @@ LAUNCHERS = {
 OWN_INPUT = re.compile(r"\.yaml$|^(-m|--config-dir)$|^(checkpoint|images|\w+\.path)=")
 # These need outside weights, other hosts, a launcher, TensorFlow, or a value from the reader.
 ONLY_CHECKED = re.compile(r"resnet|^distributed|^hydra/launcher=|^data=tfds$|=(FILE|FOLDER|NAME)$")
-SIZE = re.compile(r"(model|recipe)[.=]|data\.max_|attack\.(images|methods)=")
+SIZE = re.compile(r"(model|recipe)[.=]|data\.(max_|hold_out)|attack\.(images|methods)=")
 
 
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
