@@ -80,6 +80,11 @@ def cases(model: str) -> dict[str, Case]:
         found[f"evaluate {norm}"] = Case("smallest", partial(_evaluate, norm), quick[norm], norm)
         ours = partial(_evaluate, norm, effort=HIGH_EFFORT)
         found[f"effort {norm}"] = Case("effort", ours, thorough[norm], norm)
+    aimed = {
+        "adv-lib DDN-100 targeted": partial(_aimed, "ddn", init_norm=radius, levels=None),
+        "adv-lib FMN-100 targeted": partial(_aimed, "fmn", norm=2, steps=100, α_init=l2_step),
+    }
+    found["evaluate l2, targeted"] = Case("smallest", _evaluate_targeted, aimed, "l2", None, True)
     if model not in SETTINGS:
         return found
 
@@ -104,6 +109,14 @@ def _named(name: str, peers: dict[str, Any]) -> dict[str, Any]:
 
 def _evaluate(norm: str, classifier: Any, images: Any, labels: Any, **options: Any) -> jt.Outcome:
     return jt.evaluate(jax.random.key(0), classifier, images, labels, norm, **options)
+
+
+def _evaluate_targeted(classifier: Any, images: Any, labels: Any) -> jt.Outcome:
+    return _evaluate("l2", classifier, images, jt.targeted((labels + 1) % 10))
+
+
+def _aimed(name: str, model: Any, x: Any, labels: Any, **settings: Any) -> Any:
+    return from_adv_lib(name, targeted=True, **settings)["adv-lib"](model, x, (labels + 1) % 10)
 
 
 def _same(

@@ -178,21 +178,21 @@ SEARCHES: dict[str, Function] = {
     ),
     "pgd": partial(attack, attacks.pgd(EPSILON)),
     "pgd, bpda": counter,
-    "apgd": partial(attack, attacks.apgd(EPSILON)),
-    "square, 100 steps": partial(attack, attacks.square(EPSILON, steps=100)),
+    "apgd, 10 steps": partial(attack, attacks.apgd(EPSILON, steps=10)),
+    "square, 20 steps": partial(attack, attacks.square(EPSILON, steps=20)),
     "confidence_ascent": partial(attack, attacks.confidence_ascent()),
     "deepfool": partial(attack, attacks.deepfool()),
-    "jsma": partial(attack, attacks.jsma()),
-    "ddn": partial(attack, attacks.ddn()),
-    "fmn": partial(attack, attacks.fmn()),
-    "sigma_zero": partial(attack, attacks.sigma_zero()),
-    "carlini_wagner": partial(attack, attacks.carlini_wagner()),
+    "jsma, 10 steps": partial(attack, attacks.jsma(steps=10)),
+    "ddn, 10 steps": partial(attack, attacks.ddn(steps=10)),
+    "fmn, 10 steps": partial(attack, attacks.fmn(steps=10)),
+    "sigma_zero, 10 steps": partial(attack, attacks.sigma_zero(steps=10)),
+    "carlini_wagner, 10 steps": partial(attack, attacks.carlini_wagner(steps=10)),
     "evaluate, L2": partial(evaluate, "l2", None),
     "evaluate, L∞": partial(evaluate, "linf", None),
     "evaluate, L0": partial(evaluate, "l0", None),
     "evaluate, with ε": partial(evaluate, "linf", 4 * EPSILON),
     "diagnose": lambda x: jt.diagnose(
-        x.key, x.classifier, *x.data, epsilon=4 * EPSILON, queries=100
+        x.key, x.classifier, *x.data, epsilon=4 * EPSILON, steps=10, queries=20
     ),
 }
 FUNCTIONS = PASSES | SEARCHES
@@ -204,7 +204,7 @@ def measure(name: str, patience: float) -> str:
     arrays = dict(zip(Input._fields[4:], jax.device_put(current[-1][4:]), strict=True))
     given = current[-1]._replace(key=jax.random.key(0), **arrays)
     before, times = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, []
-    while len(times) < 4 and sum(times[:1]) < patience and sum(times[1:]) < 0.3:
+    while len(times) < 4 and sum(times[:1]) <= patience and sum(times[1:]) < 0.3:
         began = time.perf_counter()
         try:
             jax.block_until_ready(FUNCTIONS[name](given))
@@ -226,7 +226,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--functions", default="")
     parser.add_argument("--inputs", default="")
-    parser.add_argument("--patience", type=float, default=10, help="time longer calls only once")
+    parser.add_argument("--patience", type=float, default=5, help="time longer calls only once")
     options = parser.parse_args()
     # Import everything now, so that no first call pays for it.
     for name in jt.__all__:

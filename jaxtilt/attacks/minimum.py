@@ -18,6 +18,9 @@ ROUND = {"l2": (26, 54), "linf": (28, 40), "l0": (36, 48)}
 OVERTIME = 8
 RETRIES = 3
 RIVALS = 9
+# A round whose last third still shrank the distance to this share has not settled. On a
+# rough model, where late gains are the rule, it takes more.
+SETTLED, SETTLED_IF_ROUGH = 0.92, 0.75
 MOST_EFFORT = 1000
 
 
@@ -25,8 +28,9 @@ def minimum_norm(norm: str = "l2", *, effort: int = 1) -> Attack:
     """Find the smallest perturbation that meets the goal. L0 counts values.
 
     A round anneals a search along the boundary. It is longer where a few values hold most of the
-    first gradient, which is the mark of a model that thresholds its pixels, as
-    adversarial training makes one do. A round that finds nothing is tried again.
+    first gradient, which is the mark of a model that thresholds its pixels, as adversarial training
+    makes one do. A round that finds nothing is tried again, and one that ends while the distance is
+    still falling fast is followed up.
 
     Args:
         norm: "l0", "l2" or "linf".
@@ -41,7 +45,8 @@ def minimum_norm(norm: str = "l2", *, effort: int = 1) -> Attack:
 class _State(NamedTuple):
     """The first three fields are the last `Move`, and `record` is the one that reached `best`.
 
-    `pace` is the smallest radius that any round had a third of the way through.
+    `pace` is the smallest radius that any round had a third of the way through, and `mark` is what
+    `best` was two thirds of the way through this one.
     """
 
     image: jax.Array
@@ -53,6 +58,8 @@ class _State(NamedTuple):
     age: jax.Array
     roughness: jax.Array
     pace: jax.Array
+    mark: jax.Array
+    refining: jax.Array
 
 
 @struct.dataclass
@@ -65,21 +72,21 @@ class _MinimumNorm:
         # A ReLU has no gradient at exactly 0, which would hide a backdoor in a black pixel.
         inside = jnp.clip(problem.image, 1e-6, 1 - 1e-6)
         start = Move(inside, jnp.zeros_like(inside), zero)
-        return _State(*start, start, none, first, first, zero, none)
+        return _State(*start, start, none, first, first, zero, none, none, jnp.bool_(False))
 
     def step(
         self, key: jax.Array, problem: Problem, state: _State
     ) -> tuple[_State, Probe, jax.Array]:
         x, goal, last = problem.image, problem.goal, Move(*state[:3])
-        refining = (self.effort > 1) & (state.round >= self.effort) & (state.best < jnp.inf)
-        usual, longest = ROUND[self.norm]
+        (usual, longest), refining = ROUND[self.norm], state.refining
         span = usual + (longest - usual) * state.roughness
-        span = jnp.round(span * jnp.where(refining, self.effort / 2, 1))
+        span = jnp.round(span * jnp.where(refining, jnp.maximum(self.effort / 2, 1), 1))
         heat = jnp.maximum(1 - state.age / (span - 2), 0) * jnp.where(refining, 0.5, 1)
 
         rivals = _rivals(problem, jnp.where(refining, 0, state.round))
         gap = jnp.abs(goal.surplus(problem.logits))
-        softness = gap * ((0.1 + 0.3 * state.roughness) * heat**2 + 1e-4) + 1e-30
+        blend = (0.2 if goal.targeted else 0.1) + 0.3 * state.roughness
+        softness = gap * (blend * heat**2 + 1e-4) + 1e-30
         probe = problem.probe(lambda z: _soft_margin(problem, z, rivals, softness), state.image)
         assert probe.gradient is not None
         surplus, distance = problem.surplus(probe.logits), length(state.image - x, self.norm)
@@ -97,20 +104,25 @@ class _MinimumNorm:
         )
         overtime = jnp.maximum(state.age + 3 - span, 0)
         margin, timing = surplus - behind, (state.round, state.age, heat, overtime)
-        sight = Sight(x, gap, margin, gradient, state.best, *timing, rough, noise)
+        sight = Sight(x, gap, margin, gradient, state.best, *timing, rough, noise, goal.targeted)
         move = sparse_move(last, sight) if self.norm == "l0" else dense_move(self.norm, last, sight)
 
         found, age = state.best < jnp.inf, state.age + 1
         checked = (age == span // 3) & ~refining & (self.norm != "l0")
         lagging = checked & found & (move.radius > 1.1 * state.pace)
         over = lagging | (age >= span + jnp.where(found, 0, OVERTIME))
-        final = refining | (found & (self.effort == 1)) | (state.round + 1 >= self.effort + RETRIES)
+        share = SETTLED + (SETTLED_IF_ROUGH - SETTLED) * rough
+        settled = (state.best > share * state.mark) | (self.norm == "l0")
+        final = settled & (refining | (found & (self.effort == 1)))
+        final |= state.round + 1 >= self.effort + RETRIES
         state = state._replace(
             **optax.tree.where(over, self._restart(sight, state), move)._asdict(),
             round=state.round + over,
             age=jnp.where(over, 0, age),
             roughness=jnp.where(over & ~found, 1, rough),
             pace=jnp.where(checked, jnp.minimum(state.pace, move.radius), state.pace),
+            mark=jnp.where(age == 2 * span // 3, state.best, state.mark),
+            refining=jnp.where(over, found & (state.round + 1 >= self.effort), refining),
         )
         return state, probe, (over & final) | ((state.best == 1) & (self.norm == "l0"))
 

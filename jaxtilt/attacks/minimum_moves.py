@@ -38,6 +38,7 @@ class Sight(NamedTuple):
         overtime: the steps since the heat ran out.
         roughness: 0 for an ordinary model, up to 1 where a few values hold most of the gradient.
         noise: fresh uniform numbers in [0, 1), one per value.
+        targeted: whether the goal is one class, and not the nearest.
     """
 
     origin: jax.Array
@@ -51,6 +52,7 @@ class Sight(NamedTuple):
     overtime: jax.Array
     roughness: jax.Array
     noise: jax.Array
+    targeted: bool
 
 
 def dense_move(norm: str, last: Move, sight: Sight) -> Move:
@@ -59,14 +61,16 @@ def dense_move(norm: str, last: Move, sight: Sight) -> Move:
     # A value that starts at its bound can only leave it, and come back.
     returning = jnp.sign(sight.gradient) * last.guide < 0
     gradient = jnp.where(returning, sight.gradient, unblocked(sight.gradient, x))
+    # Sharp turns find the nearest of many boundaries. Towards one far class they only zigzag.
+    turn = heat if sight.targeted else 4 * heat**2
     if norm == "l2":
         # The small entries of a rough gradient mark values that matter once they have moved far.
         pull = normalize(_flattened(gradient, 1 - 0.9 * rough * heat**1.5))
-        rate = (1 - rough) * 4 * heat**3 + rough * heat + 0.02
+        rate = (1 - rough) * turn * heat + rough * heat + 0.02
         guide = normalize(unblocked(last.guide + rate * pull, x))
     else:
         pull = _flattened(gradient, 0.25)
-        rate = (2 * heat**2 + 0.02) / jnp.maximum(jnp.abs(pull).mean(), 1e-30)
+        rate = (turn / 2 + 0.02) / jnp.maximum(jnp.abs(pull).mean(), 1e-30)
         guide = unblocked(jnp.clip(last.guide + rate * pull, -1, 1), x)
 
     reached = x + last.radius * guide
@@ -75,7 +79,9 @@ def dense_move(norm: str, last: Move, sight: Sight) -> Move:
     # Aim just beyond the boundary, and ever further if the round is over without a success.
     radius = (last.radius + newton) * (1 + 5e-4 * (1 + sight.overtime) ** 2)
     trust = 1.03 + 0.3 * heat
-    growth = jnp.where(sight.best < jnp.inf, trust, 1.5)
+    # While the guide still turns, a target is missed for want of aim more than of reach.
+    haste = jnp.maximum(rough, (1 - heat) ** 3) if sight.targeted else 1
+    growth = jnp.where(sight.best < jnp.inf, trust, 1.1 + 0.4 * haste)
     radius = jnp.clip(radius, last.radius / trust, last.radius * growth)
 
     widest = length(jnp.ones_like(x), norm)

@@ -125,3 +125,15 @@ def test_the_published_attacks_never_fail_at_the_edge_of_the_box(method, ratio):
 def test_bad_settings_are_named(make, words):
     with pytest.raises(ValueError, match=words):
         make()
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_the_least_likely_of_many_classes_is_reached_nearly_as_well_as_at_high_effort(norm):
+    random, shapes = np.random.default_rng(1), [(192, 128), (128, 128), (128, 300)]
+    weights = [random.normal(0, rows**-0.5, (rows, size)).astype("f") for rows, size in shapes]
+    relu = jax.nn.relu
+    model = Partial(lambda w, x: relu(relu((x - 0.5) @ w[0]) @ w[1]) @ w[2], weights)
+    images = random.uniform(0.3, 0.7, (32, 192)).astype(np.float32)
+    goal = jt.targeted(jt.predict(model, images).argmin(1))
+    quick, thorough = (jt.evaluate(KEY, model, images, goal, norm, effort=n) for n in (1, 10))
+    assert np.quantile(quick.distance / thorough.distance, 0.9) < 1.15
