@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from scipy.sparse import csr_array
 from scipy.stats import median_abs_deviation
 
 from jaxtilt.auditing import low_variance
-from jaxtilt.backdoor_defences.screening import Screening, by_class
+from jaxtilt.backdoor_defences.screening import FEWEST, Screening
 from jaxtilt.checks import number
 from jaxtilt.classifier import predict
+from jaxtilt.goals import labelled
 from jaxtilt.images import Array
 from jaxtilt.pca import Basis, matmul
 
@@ -42,7 +44,7 @@ def signal_scan(
     other images give, in robust standard deviations of the whole set's coordinates along it.
     Images above `limit` are flagged.
     """
-    limit = number("limit", limit, 0)
+    limit, (images, labels) = number("limit", limit, 0), labelled(images, labels)
     rows = predict(Partial(_whitened, *_whitening(basis, images, share)), images)
     sample = rows[:: max(len(rows) // 4096, 1)].copy()
     centre = np.median(sample, 0)[None]
@@ -50,16 +52,18 @@ def signal_scan(
         block -= centre
         block /= np.sqrt(np.einsum("ij,ij->i", block, block))[:, None] + 1e-30
 
-    def screen(members: np.ndarray) -> Screening:
-        weights = np.ones(len(members), np.float32)
-        for _ in range(ROUNDS):
-            direction = weights @ members
-            usual = sample @ direction
-            scores = (members @ direction - weights - np.median(usual)) / _spread(usual)
-            weights = np.clip(scores - 1, 0.01, 5) ** 2
-        return Screening(scores, scores > limit)
-
-    return by_class(screen, rows, labels)
+    # All classes take their rounds together.
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    weights, places = np.ones(len(rows), np.float32), np.arange(len(rows))
+    for _ in range(ROUNDS):
+        directions = csr_array((weights, (classes, places))) @ rows
+        usual, own = sample @ directions.T, np.empty_like(weights)
+        for part in np.array_split(places, len(rows) // 256 + 1):
+            own[part] = np.vecdot(rows[part], directions[classes[part]])
+        scores = (own - weights - np.median(usual, 0)[classes]) / _spread(usual)[classes]
+        weights = np.clip(scores - 1, 0.01, 5) ** 2
+    scores[sizes[classes] < FEWEST] = 0
+    return Screening(scores, scores > limit)
 
 
 def _whitening(basis: Basis, images: Array, share: float) -> tuple[Basis, jax.Array]:
@@ -80,5 +84,5 @@ def _log_energy(basis: Basis, whitening: jax.Array, images: jax.Array) -> jax.Ar
     return jnp.log((_whitened(basis, whitening, images) ** 2).sum(1) + 1e-30)
 
 
-def _spread(values: np.ndarray) -> float:
-    return max(float(median_abs_deviation(values, scale="normal")), 1e-12)
+def _spread(values: np.ndarray) -> np.ndarray:
+    return np.maximum(median_abs_deviation(values, scale="normal"), 1e-12).astype(np.float32)

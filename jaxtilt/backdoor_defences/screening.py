@@ -7,6 +7,9 @@ import numpy as np
 
 from jaxtilt.goals import as_labels
 
+# A class with fewer images than this is let through.
+FEWEST = 3
+
 
 class Screening(NamedTuple):
     """For each image, a score that is higher the more suspect it is, and whether to reject it."""
@@ -16,14 +19,14 @@ class Screening(NamedTuple):
 
 
 def by_class(screen: Callable[[np.ndarray], Screening], rows: Any, labels: Any) -> Screening:
-    """`screen` applied to the rows of each class. One of under three images is let through."""
+    """`screen` applied to the rows of each class."""
     rows, labels = np.asarray(rows, np.float32), as_labels(labels)
     if rows.ndim != 2 or len(rows) != len(labels):
         raise ValueError(f"{len(labels)} labels need as many rows of features, not {rows.shape}")
     if not np.isfinite(rows).all():
         raise ValueError("the features contain NaN or infinite values")
     result = Screening(np.zeros(len(rows), np.float32), np.zeros(len(rows), bool))
-    for label in np.flatnonzero(np.bincount(labels) > 2):
+    for label in np.flatnonzero(np.bincount(labels) >= FEWEST):
         members = labels == label
         result.scores[members], result.flagged[members] = screen(rows[members])
     return result
