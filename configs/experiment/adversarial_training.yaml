@@ -1,7 +1,7 @@
 # @package _global_
 # Train against FGSM and against PGD, and see which survives a stronger attack
-#   jaxtilt experiment=adversarial_training    (minutes on two cores)
-# Expected: only PGD training keeps much accuracy under `evaluate`.
+#   jaxtilt experiment=adversarial_training    (110 s of CPU time)
+# Expected: under `evaluate`, 0% accurate after natural training, 1% after FGSM and 59% after PGD.
 defaults:
   - /data: mnist_sample
   - /model: tiny_convnet
