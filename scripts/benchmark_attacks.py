@@ -28,7 +28,7 @@ import numpy as np
 import outside_models
 import torch
 from attack_cases import ORDERS, TUNED, Case, cases
-from real_networks import crops
+from photographs import crops
 from sklearn.datasets import load_sample_images
 
 import jaxtilt as jt

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from real_networks import crops
+from photographs import crops
 
 import jaxtilt as jt
 

@@ -19,7 +19,7 @@ import numpy as np
 import outside_models
 from flax import linen as nn
 from jax.tree_util import Partial
-from PIL import Image
+from photographs import crops
 
 import jaxtilt as jt
 from jaxtilt.data import Split
@@ -146,19 +146,6 @@ def lenet(path: str) -> None:
         basis = jt.fit_pca(jt.image_patches(some, *shape, partial(features, params, depth)))
         tamper(measure, model, params, layer, basis, d=d, **search)
     filter_decoder(measure, jt.stego.contaminate(twin, images_basis, 450, 64), held, images_basis)
-
-
-def crops(files: list[Path], count: int) -> np.ndarray:
-    """Seeded squares of half to all of a photograph's shorter side, from each in turn, at 224."""
-    random, photographs = np.random.default_rng(0), [Image.open(f).convert("RGB") for f in files]
-    result = []
-    for number in range(count):
-        photograph = photographs[number % len(files)]
-        side = random.uniform(0.5, 1) * min(photograph.size)
-        left, top = random.uniform(0, np.subtract(photograph.size, side))
-        box = (left, top, left + side, top + side)
-        result.append(np.asarray(photograph.resize((224, 224), Image.Resampling.BICUBIC, box)))
-    return np.stack(result)
 
 
 def imagenet(name: str, folder: str) -> None:
