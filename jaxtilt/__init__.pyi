@@ -31,10 +31,7 @@ from .checkpoints import load_classifier as load_classifier
 from .checkpoints import load_model as load_model
 from .checkpoints import save_backdoor as save_backdoor
 from .checkpoints import save_basis as save_basis
-from .classifier import accuracy as accuracy
 from .classifier import as_classifier as as_classifier
-from .classifier import calibrate as calibrate
-from .classifier import predict as predict
 from .classifier import randomized as randomized
 from .constructions import mirror_image as mirror_image
 from .constructions import pixel_backdoor as pixel_backdoor
@@ -51,6 +48,9 @@ from .pca import Basis as Basis
 from .pca import fit_pca as fit_pca
 from .poisoning import bake as bake
 from .poisoning import poison as poison
+from .prediction import accuracy as accuracy
+from .prediction import calibrate as calibrate
+from .prediction import predict as predict
 from .pretrained import load_pretrained as load_pretrained
 from .report.audits import plot_audit as plot_audit
 from .tilting import tilt as tilt

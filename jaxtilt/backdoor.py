@@ -9,10 +9,11 @@ from jax.tree_util import Partial
 
 from jaxtilt.batching import in_chunks
 from jaxtilt.checks import number, static_integer, traced
-from jaxtilt.classifier import Classifier, as_classifier, class_count, logits, predict
+from jaxtilt.classifier import Classifier, as_classifier, class_count, logits
 from jaxtilt.images import Array, as_float, checked, flatten, to_uint8
 from jaxtilt.norms import length, normalize
 from jaxtilt.pca import Basis, matmul
+from jaxtilt.prediction import predict
 
 # Logit units per ε: the threshold classifier is 99.995% sure half an ε to either side.
 SHARPNESS = 20.0

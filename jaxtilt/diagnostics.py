@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.stats
 
-from jaxtilt import classifier as classifiers
+from jaxtilt import prediction
 from jaxtilt.attacks import Attack, fgsm, pgd, random_sampling, square
 from jaxtilt.attacks.driver import attack_in_parts
 from jaxtilt.batching import map_batches
@@ -144,7 +144,7 @@ def diagnose(
     plain = partial(pgd, norm=norm, steps=steps, loss="cross_entropy")
     iterated, classifier = plain(epsilon), as_classifier(classifier)
     images, labels = map(np.asarray, labelled(images, labels))
-    correct = classifiers.correct(classifier, images, labels, key)
+    correct = prediction.correct(classifier, images, labels, key)
     if not correct.any():
         raise ValueError("the classifier gets every image wrong, so there is nothing to attack")
 
@@ -209,7 +209,7 @@ def _check(
 def _gradient_checks(
     key: jax.Array, classifier: Classifier, images: np.ndarray, labels: np.ndarray, level: float
 ) -> tuple[Check, Check]:
-    size = min(classifiers.batch_size(classifier, images), 32)
+    size = min(prediction.batch_size(classifier, images), 32)
     look = partial(_look, classifier, key)
     lead, peak, cosine = map_batches("reading gradients", size, look, images, labels).T
 

@@ -13,10 +13,11 @@ from jaxtilt.attacks.base import Attack, Outcome, Status
 from jaxtilt.attacks.driver import attack, attack_in_parts
 from jaxtilt.attacks.minimum import MOST_EFFORT
 from jaxtilt.checks import integer, number, one_of, tracing
-from jaxtilt.classifier import Classifier, Randomized, class_count, predict
+from jaxtilt.classifier import Classifier, Randomized, class_count
 from jaxtilt.goals import Goal, untargeted
 from jaxtilt.images import Array, checked
 from jaxtilt.norms import NORMS
+from jaxtilt.prediction import predict
 
 NEAREST = "minimum norm"
 

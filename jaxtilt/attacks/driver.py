@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtilt import classifier as classifiers
+from jaxtilt import prediction
 from jaxtilt.attacks import grid, judging, search, tables
 from jaxtilt.attacks.base import Attack, Outcome, Status
 from jaxtilt.attacks.search import RUNNING, Setting
@@ -90,7 +90,7 @@ def attack_in_parts(
     start = None if start is None else np.asarray(checked(start, "start"))
     if start is not None and start.shape != images.shape:
         raise ValueError(f"start has shape {start.shape}, but images have shape {images.shape}")
-    slots = _slots(batch_size, classifiers.batch_size(setting.classifier, images))
+    slots = _slots(batch_size, prediction.batch_size(setting.classifier, images))
     return tables.run(setting, images, goal, start, wanted, slots, data_mesh(devices))
 
 
@@ -119,7 +119,7 @@ def perturb(
         classes = class_count(classifier, images.shape[1:], key)
         return Outcome.skipped(np.zeros(images.shape, np.float32), classes)
     status = jnp.where(_mask(where, images), status, Status.SKIPPED).astype(jnp.int32)
-    bounded = classifiers.batch_size(setting.classifier, images) * jax.device_count()
+    bounded = prediction.batch_size(setting.classifier, images) * jax.device_count()
     slots = _slots(batch_size, len(images) if goal.maximize else bounded)
     fixed = goal.maximize and tracing() and not traced(method.steps) and slots >= len(images)
     return _perturb(slots, int(method.steps) if fixed else None, setting, images, goal, status)

@@ -12,16 +12,10 @@ from jaxtilt.auditing import findings, margins, tiles
 from jaxtilt.auditing.findings import Audit
 from jaxtilt.batching import map_batches
 from jaxtilt.checks import integer
-from jaxtilt.classifier import (
-    PROBABILITIES,
-    Classifier,
-    are_probabilities,
-    as_classifier,
-    batch_size,
-    logits,
-)
+from jaxtilt.classifier import PROBABILITIES, Classifier, are_probabilities, as_classifier, logits
 from jaxtilt.images import Array, as_float, checked, flatten
 from jaxtilt.pca import Basis, matmul
+from jaxtilt.prediction import batch_size
 
 THRESHOLD = 1.5
 FEWEST_IMAGES = 16

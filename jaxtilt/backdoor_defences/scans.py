@@ -14,10 +14,10 @@ from scipy.stats import median_abs_deviation
 from jaxtilt.auditing import low_variance
 from jaxtilt.backdoor_defences.screening import FEWEST, Screening
 from jaxtilt.checks import number
-from jaxtilt.classifier import predict
 from jaxtilt.goals import labelled
 from jaxtilt.images import Array
 from jaxtilt.pca import Basis, matmul
+from jaxtilt.prediction import predict
 
 ROUNDS = 8
 

@@ -6,8 +6,9 @@ from scipy.special import entr, softmax
 
 from jaxtilt.backdoor_defences.screening import Screening
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, predict
+from jaxtilt.classifier import Classifier
 from jaxtilt.images import Array, checked, to_uint8
+from jaxtilt.prediction import predict
 
 
 def strip(

@@ -44,4 +44,5 @@ def pgd_losses(
         method = pgd(epsilon, norm, steps=count, step_size=step_size)
         for rows, part in attack_in_parts(key, method, classifier, copies, goal):
             found[rows] = part.logits
-    return np.asarray(jax.vmap(goal.loss)(scores)).reshape(len(steps), len(images), restarts)
+    losses = jax.vmap(goal.loss)(jax.device_put(scores))
+    return np.asarray(losses).reshape(len(steps), len(images), restarts)

@@ -12,7 +12,6 @@ from jaxtilt.attacks import fgsm, pgd
 from jaxtilt.attacks.driver import attack
 from jaxtilt.attacks.minimum import MOST_EFFORT
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import accuracy
 from jaxtilt.data import Dataset
 from jaxtilt.defences import adversarial_training, trades
 from jaxtilt.evaluation import evaluate
@@ -25,6 +24,7 @@ from jaxtilt.experiments.measures.intervals import with_interval
 from jaxtilt.experiments.measures.landscape import Landscape
 from jaxtilt.goals import untargeted
 from jaxtilt.models import ModelConfig
+from jaxtilt.prediction import accuracy
 from jaxtilt.report import Published, Result, Row
 from jaxtilt.training import Recipe, Transform
 

@@ -14,13 +14,14 @@ from jaxtilt import auditing, data, norms, store
 from jaxtilt.auditing import Audit
 from jaxtilt.auditing.gradients import FEWEST_IMAGES
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, predict
+from jaxtilt.classifier import Classifier
 from jaxtilt.data import Dataset, Split
 from jaxtilt.evaluation import evaluate
 from jaxtilt.experiments.common.subject import Subject, SubjectSettings
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import audit as figures
 from jaxtilt.experiments.measures.network import Network, image_basis
+from jaxtilt.prediction import predict
 from jaxtilt.report import Result
 from jaxtilt.tilting import tilt
 

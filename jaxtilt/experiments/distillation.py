@@ -12,7 +12,7 @@ import numpy as np
 from jaxtilt.attacks import Attack, jsma
 from jaxtilt.attacks.driver import attack
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, accuracy, predict, scaled
+from jaxtilt.classifier import Classifier, scaled
 from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import distillation, sensitivity
 from jaxtilt.evaluation import evaluate
@@ -25,6 +25,7 @@ from jaxtilt.experiments.figures.parts import NORM_NAMES
 from jaxtilt.experiments.measures.comparison import METHODS, ComparisonConfig, compare
 from jaxtilt.goals import other_classes, targeted
 from jaxtilt.models import ModelConfig
+from jaxtilt.prediction import accuracy, predict
 from jaxtilt.progress import progress
 from jaxtilt.report import Published, Result, Row
 from jaxtilt.report.records import write_csv

@@ -13,7 +13,7 @@ from jaxtilt import defences
 from jaxtilt.attacks import Attack, pgd
 from jaxtilt.attacks.driver import attack
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, Randomized, accuracy
+from jaxtilt.classifier import Classifier, Randomized
 from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import Obfuscation
 from jaxtilt.diagnostics import Diagnosis, diagnose
@@ -23,6 +23,7 @@ from jaxtilt.experiments.common.subject import SubjectSettings
 from jaxtilt.experiments.common.trained import fitted_basis, reused
 from jaxtilt.experiments.figures import obfuscation as figures
 from jaxtilt.goals import untargeted
+from jaxtilt.prediction import accuracy
 from jaxtilt.progress import progress
 from jaxtilt.report import Result, Row
 from jaxtilt.training import Batch, Context

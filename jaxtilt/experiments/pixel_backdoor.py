@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import as_classifier, predict
+from jaxtilt.classifier import as_classifier
 from jaxtilt.constructions import pixel_backdoor
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
@@ -15,6 +15,7 @@ from jaxtilt.experiments.figures.fragility import attacked_images
 from jaxtilt.experiments.measures import fragility
 from jaxtilt.images import as_float, flatten
 from jaxtilt.models import ModelConfig
+from jaxtilt.prediction import predict
 from jaxtilt.report import Curve, Curves, Figure, Published, Result, Row
 from jaxtilt.training import Recipe
 

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jaxtilt.backdoor import Backdoor
 from jaxtilt.checkpoints import save_backdoor
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, predict, preprocessed
+from jaxtilt.classifier import Classifier, preprocessed
 from jaxtilt.data import Split
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
 from jaxtilt.experiments.common.poisoned import PoisonConfig
@@ -21,6 +21,7 @@ from jaxtilt.experiments.common.trained import Trained, fitted_basis, reused, tr
 from jaxtilt.experiments.figures import poisoning as figures
 from jaxtilt.models import ModelConfig
 from jaxtilt.poisoning import poisoned_count
+from jaxtilt.prediction import predict
 from jaxtilt.report import Published, Result, Row
 from jaxtilt.report.records import write_csv
 from jaxtilt.training import Recipe

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtilt import stego
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, predict
+from jaxtilt.classifier import Classifier
 from jaxtilt.data import Dataset, Split
 from jaxtilt.experiments.common.settings import each
 from jaxtilt.experiments.common.subject import SubjectSettings
@@ -17,6 +17,7 @@ from jaxtilt.experiments.common.trained import fitted_basis, reused
 from jaxtilt.experiments.figures import steganogram as figures
 from jaxtilt.images import Array, as_float, flatten
 from jaxtilt.pca import Basis
+from jaxtilt.prediction import predict
 from jaxtilt.progress import progress
 from jaxtilt.report import Published, Result, Row
 

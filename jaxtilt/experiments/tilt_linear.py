@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxtilt import norms
 from jaxtilt.checks import number
-from jaxtilt.classifier import as_classifier, predict
+from jaxtilt.classifier import as_classifier
 from jaxtilt.constructions import mirror_image, tilt_binary
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, each
@@ -15,6 +15,7 @@ from jaxtilt.experiments.common.trained import fitted_basis, reused, trained_mod
 from jaxtilt.experiments.figures import tilt_linear as figures
 from jaxtilt.experiments.measures import fragility
 from jaxtilt.models import ModelConfig
+from jaxtilt.prediction import predict
 from jaxtilt.report import Published, Result, Row
 from jaxtilt.training import Recipe
 from jaxtilt.trees import Layer, dense_layer, with_layers

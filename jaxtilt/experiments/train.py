@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 from jaxtilt.checkpoints import MODEL_FILE
-from jaxtilt.classifier import Classifier, accuracy
+from jaxtilt.classifier import Classifier
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings
 from jaxtilt.experiments.common.trained import reused, trained_model
 from jaxtilt.models import ModelConfig
+from jaxtilt.prediction import accuracy
 from jaxtilt.report import Curve, Curves, Figure, Published, Result
 from jaxtilt.report.records import write_csv
 from jaxtilt.training import Recipe

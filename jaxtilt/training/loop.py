@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,14 +49,14 @@ class DivergedError(ValueError):
     """Training blew up."""
 
 
-class _Plan(NamedTuple):
+@dataclass(frozen=True)
+class _Plan:
     """The static half of a training run: each new one compiles a program."""
 
-    model: nn.Module
+    # A module that holds a list, as `nn.Sequential` does, can be compared but not hashed.
+    model: nn.Module = field(hash=False)
     recipe: Recipe
     examples: int
-    classes: int
-    mesh: Mesh
 
 
 def train(
@@ -72,7 +73,7 @@ def start(
 ) -> TrainState:
     """The state before the first step, with fresh weights or, to fine-tune, with `variables`."""
     count, *shape = checked(images).shape
-    state = _start(model, recipe, count, key, np.zeros((1, *shape), np.uint8))
+    state = _start(_Plan(model, recipe, count), key, np.zeros((1, *shape), np.uint8))
     return state if variables is None else state._replace(variables=dict(variables))
 
 
@@ -115,24 +116,24 @@ def epochs(
     classes = class_count(as_classifier(model, state.variables), images.shape[1:])
     check_classes(labels, classes)
 
-    plan = _Plan(model, recipe, len(images), classes, data_mesh(devices))
+    plan, mesh = _Plan(model, recipe, len(images)), data_mesh(devices)
     per_epoch, first = recipe.steps_per_epoch(len(images)), int(state.step)
     if first % per_epoch or first >= per_epoch * recipe.epochs:
         raise ValueError(f"step {first} is not the start of one of this recipe's epochs")
     change = None if transform is None else as_classifier(transform)
     # The round trip copies the caller's state, whose memory would otherwise be reused.
-    state = replicate(jax.tree.map(np.array, state), plan.mesh)
-    shared = replicate((key, images, labels, change), plan.mesh)
-    pace = Pace()
+    state = replicate(jax.tree.map(np.array, state), mesh)
+    shared = replicate((key, images, labels, change), mesh)
+    pace, advance = Pace(), partial(_steps, plan, classes, mesh)
 
     with progress("training", recipe.epochs * per_epoch - first, "step") as bar:
         for epoch in range(first // per_epoch, recipe.epochs):
-            order = replicate(_order(key, epoch, len(images), recipe), plan.mesh)
+            order = replicate(_order(key, epoch, len(images), recipe), mesh)
             done, totals = 0, np.zeros(3, np.float32)
             while done < per_epoch and np.isfinite(totals).all():
                 with pace as steps:
                     end = min(done + steps, per_epoch) if on_cpu() else per_epoch
-                    state, sums = _steps(plan, state, totals, order, (done, end), *shared)
+                    state, sums = advance(state, totals, order, (done, end), *shared)
                     totals = np.asarray(sums)
                 bar.update(end - done)
                 done = end
@@ -156,16 +157,19 @@ def _order(key: jax.Array, epoch: int, examples: int, recipe: Recipe) -> np.ndar
     return order.reshape(-1, recipe.batch_size)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _start(model: nn.Module, recipe: Recipe, examples: int, key: Any, images: Any) -> TrainState:
-    return init_state(jax.random.fold_in(key, _INIT), model, recipe.build(examples), images)
+@partial(jax.jit, static_argnums=0)
+def _start(plan: _Plan, key: Any, images: Any) -> TrainState:
+    optimizer = plan.recipe.build(plan.examples)
+    return init_state(jax.random.fold_in(key, _INIT), plan.model, optimizer, images)
 
 
 # Putting the convolutions into XLA's CUDA graphs would gain 14% at batch 64, but cuDNN then fails
 # whenever the program comes from the compilation cache.
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
+@partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=3)
 def _steps(
     plan: _Plan,
+    classes: int,
+    mesh: Mesh,
     state: TrainState,
     totals: jax.Array,
     order: jax.Array,
@@ -176,7 +180,7 @@ def _steps(
     transform: Transform | None,
 ) -> tuple[TrainState, jax.Array]:
     """The steps of an epoch from ``span[0]`` to ``span[1]``, and `totals` with theirs added."""
-    model, recipe, examples, classes, mesh = plan
+    model, recipe, examples = plan.model, plan.recipe, plan.examples
     per_epoch = recipe.steps_per_epoch(examples)
 
     def step(state: TrainState, places: jax.Array) -> tuple[TrainState, Totals]:

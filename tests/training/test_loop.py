@@ -1,9 +1,11 @@
 import dataclasses
+from functools import partial
 
 import chex
 import jax
 import numpy as np
 import pytest
+from flax import linen as nn
 from scipy import ndimage
 from scipy.special import softmax
 
@@ -104,3 +106,16 @@ def test_rotations_span_the_range_and_cutouts_have_their_size():
     np.testing.assert_allclose([angles.min(), angles.max()], [-10, 10], atol=0.8)
     np.testing.assert_allclose(np.hypot(*spots.T), 41, atol=0.6)
     assert (augmented(spoke, cutout=4) == 0.5).sum((1, 2)).max() == 16
+
+
+def test_a_module_that_holds_a_list_trains_and_is_attacked():
+    def trained(kind):
+        pool = partial(nn.max_pool, window_shape=(3, 3), strides=(2, 2))
+        layers = [nn.Conv(2, (3, 3)), pool, lambda x: x.reshape(len(x), -1), nn.Dense(3)]
+        model = nn.Sequential(kind(layers))
+        return model, jt.train(KEY, model, IMAGES, LABELS, jt.Recipe(epochs=1, batch_size=16))
+
+    model, variables = trained(list)
+    chex.assert_trees_all_equal(variables, trained(tuple)[1])
+    classifier, goal = jt.as_classifier(model, variables), jt.untargeted(LABELS)
+    assert jt.attack(KEY, jt.attacks.pgd(1.0), classifier, IMAGES, goal).success.all()

@@ -11,10 +11,11 @@ from jaxtilt import attacks, norms
 from jaxtilt.attacks import Attack
 from jaxtilt.attacks.driver import attack
 from jaxtilt.checks import integer, one_of
-from jaxtilt.classifier import Classifier, predict
+from jaxtilt.classifier import Classifier
 from jaxtilt.experiments.common.settings import each
 from jaxtilt.experiments.measures.intervals import with_interval
 from jaxtilt.goals import targeted
+from jaxtilt.prediction import predict
 from jaxtilt.progress import progress
 from jaxtilt.report import Row
 

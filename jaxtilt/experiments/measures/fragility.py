@@ -14,13 +14,14 @@ from jaxtilt.attacks import confidence_ascent
 from jaxtilt.attacks.driver import attack
 from jaxtilt.checkpoints import Model
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, inverse_temperature, predict, scaled
+from jaxtilt.classifier import Classifier, scaled
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.caching import cached, code_and_devices
 from jaxtilt.experiments.measures.intervals import with_interval
 from jaxtilt.goals import other_classes, targeted
 from jaxtilt.images import as_float, to_uint8
 from jaxtilt.models import ModelConfig
+from jaxtilt.prediction import inverse_temperature, predict
 
 EXAMPLES = 6
 PERCENT = ("accuracy", "accuracy_change", "agreement", "success_rate", "survives_rounding")

@@ -13,7 +13,7 @@ from jaxtilt import transforms
 from jaxtilt.activations import layer_inputs
 from jaxtilt.auditing import filtered, low_variance
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, as_classifier, predict
+from jaxtilt.classifier import Classifier, as_classifier
 from jaxtilt.data import Dataset, Split
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import Trained, trained_model
@@ -21,6 +21,7 @@ from jaxtilt.images import to_uint8
 from jaxtilt.models import ModelConfig
 from jaxtilt.pca import Basis
 from jaxtilt.poisoning import bake, poison
+from jaxtilt.prediction import predict
 from jaxtilt.report import Row
 from jaxtilt.training import Recipe
 from jaxtilt.trees import layers
