@@ -15,7 +15,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 AXIS = "data"
 MAX_LANES = 8
 CALL_SECONDS = 1.0
-STEPS_ACROSS_HOSTS = 100
+# On CPU, jax 0.12 holds on to each step's scratch memory until the call ends.
+MOST_STEPS_ON_CPU, MOST_STEPS = 16, 256
 
 Tree = TypeVar("Tree")
 Result = TypeVar("Result")
@@ -83,7 +84,8 @@ class Pace:
 
     def __init__(self) -> None:
         self.timed = jax.process_count() == 1
-        self.steps = 1 if self.timed else STEPS_ACROSS_HOSTS
+        self.most = MOST_STEPS_ON_CPU if on_cpu() else MOST_STEPS
+        self.steps = 1 if self.timed else self.most
 
     def __enter__(self) -> int:
         self.began = time.perf_counter()
@@ -92,7 +94,7 @@ class Pace:
     def __exit__(self, *_: object) -> None:
         if self.timed:
             share = (time.perf_counter() - self.began) / CALL_SECONDS
-            self.steps = min(math.ceil(self.steps / share), 2**20)
+            self.steps = min(math.ceil(self.steps / share), self.most)
 
 
 def from_first_process(content: bytes) -> bytes:
