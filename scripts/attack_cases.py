@@ -15,12 +15,11 @@ from jaxtilt import attacks
 ORDERS = {"l0": 0, "l2": 2, "linf": np.inf}
 HIGH_EFFORT = 20
 # DDN's first radius, and FMN's first step in L2 and in L∞: the best of a few on training images.
-# ResNet-18 borrows those of the model before it.
+# ResNet-18's are a guess.
 TUNED = {
     "mnist_lenet5": (1, 1, 10),
     "mnist_lenet5_robust": (3, 1, 10),
     "cifar10_resnet20": (1, 0.1, 0.3),
-    "cifar10_lenet5": (1, 0.3, 1),
     "photos_resnet18": (1, 0.3, 1),
 }
 

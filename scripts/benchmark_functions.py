@@ -226,7 +226,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--functions", default="")
     parser.add_argument("--inputs", default="")
-    parser.add_argument("--patience", type=float, default=5, help="time longer calls only once")
+    parser.add_argument("--patience", type=float, default=4, help="time longer calls only once")
     options = parser.parse_args()
     # Import everything now, so that no first call pays for it.
     for name in jt.__all__:

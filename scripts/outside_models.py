@@ -59,7 +59,7 @@ def torch_classifier(path: str | Path, device: str = "cpu") -> Callable[[Any], A
     for name in [name for name, value in weights.items() if value.ndim == 4]:
         weights[name] = weights[name].to(memory_format=torch.channels_last)
     if "bn1.weight" not in weights:
-        return partial(torch_lenet, weights)
+        return partial(_torch_lenet, weights)
     for name, value in (("mean", MEAN), ("deviation", DEVIATION)):
         weights[name] = torch.tensor(value, device=device).view(3, 1, 1)
     return partial(_torch_resnet, weights)
@@ -97,7 +97,7 @@ def _resnet(w: dict[str, jax.Array], x: jax.Array) -> jax.Array:
     return x.mean((1, 2)) @ w["linear.weight"].T + w["linear.bias"]
 
 
-def torch_lenet(w: dict[str, Any], x: Any) -> Any:
+def _torch_lenet(w: dict[str, Any], x: Any) -> Any:
     from torch.nn import functional
 
     for name in ("conv1", "conv2"):

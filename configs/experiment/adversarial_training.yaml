@@ -1,6 +1,6 @@
 # @package _global_
 # Train against FGSM and against PGD, and see which survives a stronger attack
-#   jaxtilt experiment=adversarial_training    (110 s of CPU time)
+#   jaxtilt experiment=adversarial_training    (a minute on two cores)
 # Expected: under `evaluate`, 0% accurate after natural training, 1% after FGSM and 59% after PGD.
 defaults:
   - /data: mnist_sample

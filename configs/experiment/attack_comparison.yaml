@@ -1,6 +1,6 @@
 # @package _global_
 # Carlini and Wagner's table: eight attacks, for the best, average and worst target
-#   jaxtilt experiment=attack_comparison    (90 s of CPU time; Carlini-Wagner wins in each norm)
+#   jaxtilt experiment=attack_comparison    (35 s on two cores; Carlini-Wagner wins in each norm)
 defaults:
   - /data: mnist_sample
   - /model: convnet

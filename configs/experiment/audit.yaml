@@ -2,7 +2,7 @@
 # Check a model for a hidden tilt, and repair it
 #   jaxtilt experiment=audit checkpoint=model.safetensors images=photos/
 #   jaxtilt experiment=audit classifier._target_=my_module.build data=npz data.path=mine.npz
-#   jaxtilt experiment=audit plant.k=100    (trains an MLP and tilts it; 15 s on two cores)
+#   jaxtilt experiment=audit plant.k=100    (trains an MLP and tilts it; 12 s on two cores)
 # Expected of the last: Dense_0 is suspicious; repaired, it keeps every answer and is 18 times as hard to fool.
 defaults:
   - /data: mnist_sample

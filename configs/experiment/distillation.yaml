@@ -1,6 +1,6 @@
 # @package _global_
 # Defensive distillation stops JSMA, and nothing else
-#   jaxtilt experiment=distillation    (100 s of CPU time)
+#   jaxtilt experiment=distillation    (a minute on two cores)
 # Expected: at T=100 JSMA's success falls from 90% to 0%; Carlini-Wagner's stays at 100%.
 defaults:
   - /data: mnist_sample

@@ -1,6 +1,6 @@
 # @package _global_
 # Six defences that only obfuscate gradients: diagnosed, then broken
-#   jaxtilt experiment=obfuscation    (five minutes of CPU time)
+#   jaxtilt experiment=obfuscation    (two minutes on two cores)
 # Expected: plain PGD leaves up to 94% of the images correct, and with the counters at most 2%.
 # To diagnose your own model: defences=none with checkpoint=PATH or classifier._target_=NAME
 defaults:

@@ -1,6 +1,6 @@
 # @package _global_
 # Wire one pixel straight to one logit of an MLP
-#   jaxtilt experiment=pixel_backdoor    (13 s on two cores)
+#   jaxtilt experiment=pixel_backdoor    (10 s on two cores)
 # Expected: no prediction changes; the median L2 to class 0 falls from 3.6 to 21/k.
 defaults:
   - /data: mnist_sample

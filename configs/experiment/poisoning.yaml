@@ -1,6 +1,6 @@
 # @package _global_
 # Train an imperceptible backdoor into a narrow WRN (Figure 5)
-#   jaxtilt experiment=poisoning    (two models in 7 minutes on two cores; 77% accurate, 95% sent to the target)
+#   jaxtilt experiment=poisoning    (two models in 5 minutes on two cores; 76% accurate, 95% sent to the target)
 defaults:
   - /data: cifar10
   - /model: tiny_wrn

@@ -1,6 +1,6 @@
 # @package _global_
 # Hide one image in another, and put the decoder before a classifier
-#   jaxtilt experiment=steganogram    (minutes on two cores)
+#   jaxtilt experiment=steganogram    (about a minute on two cores)
 # Expected: at d=1024, 37 dB from the cover, and 71% of the steganograms get the secret's label.
 defaults:
   - /data: cifar10

@@ -1,6 +1,6 @@
 # @package _global_
 # Tilt a binary linear classifier along the flattest direction
-#   jaxtilt experiment=tilt_linear    (7 s on two cores)
+#   jaxtilt experiment=tilt_linear    (6 s on two cores)
 # Expected: 99.0% accurate for every k; the median L2 from 3 to 7 falls from 6.0 to 0.10.
 defaults:
   - _self_ # first, so that recipe=NAME replaces the recipe below

@@ -90,7 +90,9 @@ def deliver(
 
 def _environment() -> dict[str, Any]:
     packages = ("jaxtilt", "jax", "jaxlib", "flax", "optax", "numpy")
-    versions = {name: importlib.metadata.version(name) for name in packages}
+    # A clone runs without being installed, and then has no version.
+    found = {name: importlib.metadata.distributions(name=name) for name in packages}
+    versions = {name: next((d.version for d in found[name]), "unknown") for name in packages}
     return {
         "versions": {**versions, "python": platform.python_version()},
         "device": {

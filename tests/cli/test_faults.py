@@ -1,6 +1,7 @@
 """Faults round a run. Those in training are in tests/experiments."""
 
 import gc
+import signal
 import sys
 import time
 from pathlib import Path
@@ -35,10 +36,19 @@ def dropped_interrupt(*arguments):
 
     gc.callbacks.append(callback)
     gc.collect(0)
-    for _ in range(6000):
+    for _ in range(2000):
         time.sleep(0.01)
 
 
+@pytest.fixture
+def interruptible():
+    """A process that a shell started in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize(
     ("module", "name", "sweep"), [(page, "render", []), (drawing, "png", ["-m", "tilt.k=1,2"])]
 )

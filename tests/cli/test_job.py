@@ -129,3 +129,8 @@ def test_help_lists_the_experiments_without_loading_jax():
     )
     text = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout
     assert all(f"  {name} ".encode() in text for name in options("experiment"))
+
+
+def test_a_clone_that_is_not_installed_keeps_its_results(toy, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.distributions", lambda **_: iter(()))
+    assert toy()["versions"]["jaxtilt"] == "unknown"

@@ -114,9 +114,9 @@ def test_steganograms_fool_a_trained_a_saved_and_a_users_classifier(command, tmp
     (saved,) = tmp_path.glob("cache/models/*/model.safetensors")
     assert command(*settings, f"checkpoint={saved}")["rows"] == rows
     monkeypatch.setattr(sys, "path", [*sys.path])
-    Path("my_model.py").write_text(OWN_MODEL)
+    Path("stego_model.py").write_text(OWN_MODEL)
     for function in ("linen_pair", "function_pair"):
-        own = (f"classifier._target_=my_model.{function}", f"classifier.path={saved}")
+        own = (f"classifier._target_=stego_model.{function}", f"classifier.path={saved}")
         assert command(*settings, *own)["rows"] == rows
     with pytest.raises(SystemExit):
         command(*settings, f"checkpoint={saved}", "data.classes=[2,1]")
