@@ -87,8 +87,10 @@ def strongest_tilt(
         flax = isinstance(model, nn.Module) or is_nnx(model)
         return as_classifier(model, weights) if flax else Partial(model, weights)
 
-    labels = predict(build(params), images).argmax(1) if labels is None else labels
-    original = correct(build(params), images, labels)
+    if labels is None:
+        labels, original = predict(build(params), images).argmax(1), np.ones(len(images), bool)
+    else:
+        original = correct(build(params), images, labels)
     sample = np.asarray(images)[np.random.default_rng(0).permutation(len(images))[:ATTACKED]]
 
     def nearest(classifier: Classifier) -> float:

@@ -12,6 +12,7 @@ from jaxtilt import prediction
 from jaxtilt.attacks import grid, judging, search, tables
 from jaxtilt.attacks.base import Attack, Outcome, Status
 from jaxtilt.attacks.search import RUNNING, Setting
+from jaxtilt.batching import chunk_size
 from jaxtilt.checks import static_integer, traced, tracing
 from jaxtilt.classifier import PROBABILITIES, Classifier, as_classifier, class_count
 from jaxtilt.devices import data_mesh
@@ -119,8 +120,10 @@ def perturb(
         classes = class_count(classifier, images.shape[1:], key)
         return Outcome.skipped(np.zeros(images.shape, np.float32), classes)
     status = jnp.where(_mask(where, images), status, Status.SKIPPED).astype(jnp.int32)
-    bounded = prediction.batch_size(setting.classifier, images) * jax.device_count()
-    slots = _slots(batch_size, len(images) if goal.maximize else bounded)
+    slots = len(images)
+    if not goal.maximize:
+        slots = prediction.batch_size(setting.classifier, images) * jax.device_count()
+    slots = _slots(batch_size, slots)
     fixed = goal.maximize and tracing() and not traced(method.steps) and slots >= len(images)
     return _perturb(slots, int(method.steps) if fixed else None, setting, images, goal, status)
 
@@ -169,7 +172,7 @@ def _prepare(
 
 
 def _on_grid(images: np.ndarray) -> bool:
-    return all(map(grid.on_grid, np.array_split(images, images.size // 2**20 + 1)))
+    return all(map(grid.on_grid, np.array_split(images, len(images) // chunk_size(images) + 1)))
 
 
 def _mask(where: Any, images: Any) -> Any:

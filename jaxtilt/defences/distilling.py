@@ -39,8 +39,10 @@ def sensitivity(classifier: Classifier, images: Array) -> np.ndarray:
 
     The softmax is float32 and is left to saturate, as it does for an attacker who uses it.
     """
-    measure = partial(_sensitivity, as_classifier(classifier))
-    return map_batches("measuring sensitivity", 1, lambda _, x: measure(x), checked(images))
+    measure, images = partial(_sensitivity, as_classifier(classifier)), checked(images)
+    if not len(images):
+        return np.zeros(0, np.float32)
+    return map_batches("measuring sensitivity", 1, lambda _, x: measure(x), images)
 
 
 def _soften(teacher: Classifier, temperature: jax.Array, context: Context, batch: Batch) -> Batch:

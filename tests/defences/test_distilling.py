@@ -35,3 +35,7 @@ def test_a_teacher_with_other_classes_is_refused():
     transform = distillation(TEACHER, 1)
     with pytest.raises(ValueError, match="teacher has 3 classes and the student 4"):
         jt.train(KEY, jt.models.Linear(4), IMAGES, [0] * 256, jt.Recipe(), transform=transform)
+
+
+def test_no_images_have_no_sensitivities():
+    assert jt.defences.sensitivity(lambda x: x, np.zeros((0, 3), np.float32)).shape == (0,)
