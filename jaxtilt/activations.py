@@ -12,8 +12,9 @@ from flax import linen as nn
 from flax import struct
 
 from jaxtilt.checks import static_integer
-from jaxtilt.classifier import Classifier, as_classifier, is_nnx, preprocessed
+from jaxtilt.classifier import Classifier, as_classifier, preprocessed
 from jaxtilt.images import Array, checked
+from jaxtilt.modules import is_nnx
 from jaxtilt.prediction import predict
 from jaxtilt.trees import linear_layer
 

@@ -5,20 +5,18 @@ as an argument compiles once for all weights. ``jax.tree_util.Partial(fn, weight
 for a function of your own; a closure is compiled anew, with its weights as constants.
 """
 
-import inspect
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import linen as nn
 from flax import struct
 from jax.tree_util import Partial
 
 from jaxtilt.closures import Closure
-from jaxtilt.images import Array, as_float
+from jaxtilt.images import as_float
+from jaxtilt.modules import evaluated, is_module
 
 Classifier = Callable[..., jax.Array]
 
@@ -33,29 +31,6 @@ class Randomized:
         return self.function(key, images)
 
 
-@struct.dataclass
-class _Linen:
-    variables: Any
-    module: nn.Module = struct.field(pytree_node=False)
-    options: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False)
-
-    def __call__(self, images: Array) -> Any:
-        return self.module.apply(self.variables, as_float(images), **dict(self.options))
-
-
-@struct.dataclass
-class _Nnx:
-    state: Any
-    graph: Any = struct.field(pytree_node=False)
-    options: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False)
-
-    def module(self) -> Any:
-        return sys.modules["flax.nnx"].merge(self.graph, self.state, copy=True)
-
-    def __call__(self, images: Array) -> Any:
-        return self.module()(as_float(images), **dict(self.options))
-
-
 def as_classifier(model: Any, variables: Any = None, **options: Any) -> Classifier:
     """A Flax Linen or NNX model in evaluation mode as a classifier, or any callable as a pytree.
 
@@ -66,19 +41,8 @@ def as_classifier(model: Any, variables: Any = None, **options: Any) -> Classifi
         **options: keywords for the model's call. ``train=False``, ``training=False`` and
             ``deterministic=True`` are passed by default to a model that takes them.
     """
-    if isinstance(model, nn.Module):
-        if not isinstance(variables, Mapping):
-            raise TypeError("a Linen module needs its variables: as_classifier(model, variables)")
-        variables = variables if "params" in variables else {"params": variables}
-        return _Linen(variables, model, _evaluation_options(model, options))
-    if is_nnx(model):
-        nnx = sys.modules["flax.nnx"]
-        model = nnx.clone(model)
-        model.eval()
-        if variables is not None:
-            nnx.update(model, variables)
-        graph, state = nnx.split(model)
-        return _Nnx(state, graph, _evaluation_options(model, options))
+    if is_module(model):
+        return evaluated(model, variables, options)
     if not callable(model):
         raise TypeError(f"a classifier must be callable, not {type(model).__name__}")
     if variables is not None or options:
@@ -87,18 +51,6 @@ def as_classifier(model: Any, variables: Any = None, **options: Any) -> Classifi
     if all(isinstance(leaf, jax.Array | np.ndarray | np.number | int | float) for leaf in leaves):
         return model
     return Closure.of(model)
-
-
-def mode_options(model: Any, train: bool = False) -> dict[str, Any]:
-    """The keywords that put a Flax module's call in training or in evaluation mode."""
-    accepted = inspect.signature(model.__call__).parameters
-    usual = {"train": train, "training": train, "deterministic": not train}
-    return {name: value for name, value in usual.items() if name in accepted}
-
-
-def is_nnx(model: Any) -> bool:
-    """Whether `model` is an NNX module, without importing NNX."""
-    return isinstance(model, getattr(sys.modules.get("flax.nnx"), "Module", ()))
 
 
 def randomized(function: Classifier) -> Randomized:
@@ -168,10 +120,6 @@ def _call(classifier: Classifier, images: jax.Array, key: Any) -> Any:
         if not hasattr(error, "__notes__") or note not in error.__notes__:
             error.add_note(note)
         raise
-
-
-def _evaluation_options(model: Any, options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
-    return tuple((mode_options(model) | options).items())
 
 
 def _scaled(classifier: Classifier, factor: jax.Array, *arguments: jax.Array) -> jax.Array:

@@ -10,9 +10,10 @@ from jax.tree_util import Partial
 
 from jaxtilt import norms
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, as_classifier, is_nnx
+from jaxtilt.classifier import Classifier, as_classifier
 from jaxtilt.evaluation import evaluate
 from jaxtilt.images import Array
+from jaxtilt.modules import is_nnx
 from jaxtilt.pca import Basis
 from jaxtilt.prediction import correct, predict
 from jaxtilt.progress import progress

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import optax
 from flax import linen as nn
 
-from jaxtilt.classifier import as_logits, mode_options
+from jaxtilt.classifier import as_logits
+from jaxtilt.modules import mode_options
 from jaxtilt.rewriting import rewritten
 
 

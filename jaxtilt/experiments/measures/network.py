@@ -9,11 +9,12 @@ import numpy as np
 from jaxtilt import auditing, trees
 from jaxtilt.activations import image_patches, layer_inputs
 from jaxtilt.auditing import Audit
-from jaxtilt.classifier import as_classifier, is_nnx
+from jaxtilt.classifier import as_classifier
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.subject import Subject
 from jaxtilt.experiments.common.trained import fitted_basis
 from jaxtilt.images import as_float, flatten
+from jaxtilt.modules import is_nnx
 from jaxtilt.pca import Basis, fit_pca
 
 # Beyond these sizes, images get a basis of tiles, and layers are read only on request.
