@@ -13,12 +13,13 @@ from flax import linen as nn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtilt.classifier import as_classifier, class_count
-from jaxtilt.devices import AXIS, Pace, data_mesh, on_cpu, replicate
+from jaxtilt.devices import AXIS, CALL_SECONDS, Pace, data_mesh, on_cpu, replicate
 from jaxtilt.goals import check_classes, labelled
 from jaxtilt.images import Array, as_float, checked
 from jaxtilt.progress import progress
 from jaxtilt.rewriting import in_loop
 from jaxtilt.training.augmentation import augment
+from jaxtilt.training.blocks import block_length, guessed_seconds
 from jaxtilt.training.recipe import Recipe
 from jaxtilt.training.step import Batch, Totals, TrainState, init_state, train_step
 
@@ -132,11 +133,12 @@ def epochs(
             done, totals = 0, np.zeros(3, np.float32)
             while done < per_epoch and np.isfinite(totals).all():
                 with pace as steps:
-                    end = min(done + steps, per_epoch) if on_cpu() else per_epoch
-                    state, sums = advance(state, totals, order, (done, end), *shared)
-                    totals = np.asarray(sums)
-                bar.update(end - done)
-                done = end
+                    wanted = steps if pace.timed or on_cpu() else None
+                    state, sums = advance(state, totals, order, wanted, *shared)
+                    totals, step = jax.device_get((sums, state.step))
+                    pace.steps = taken = int(step) - epoch * per_epoch - done
+                bar.update(taken)
+                done += taken
             loss, correct, weight = totals.tolist()
             if not (loss / weight < 100 * math.log(classes) and _finite(state.variables)):
                 raise DivergedError(
@@ -173,16 +175,20 @@ def _steps(
     state: TrainState,
     totals: jax.Array,
     order: jax.Array,
-    span: tuple[Any, Any],
+    wanted: Any,
     key: jax.Array,
     images: jax.Array,
     labels: jax.Array,
     transform: Transform | None,
 ) -> tuple[TrainState, jax.Array]:
-    """The steps of an epoch from ``span[0]`` to ``span[1]``, and `totals` with theirs added."""
+    """About `wanted` more steps of this epoch, and `totals` with theirs added.
+
+    With None, as many as are guessed to fill a call: several hosts cannot go by their clocks.
+    """
     model, recipe, examples = plan.model, plan.recipe, plan.examples
     per_epoch = recipe.steps_per_epoch(examples)
 
+    @jax.jit
     def step(state: TrainState, places: jax.Array) -> tuple[TrainState, Totals]:
         keys = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, _STEP), state.step), 3)
         places = jax.lax.with_sharding_constraint(places, NamedSharding(mesh, PartitionSpec(AXIS)))
@@ -212,13 +218,20 @@ def _steps(
             label_smoothing=recipe.label_smoothing,
         )
 
-    def add(number: jax.Array, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
-        state, sums = in_loop(step, carry[0], order[number])
+    def add(_: jax.Array, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
+        state, sums = in_loop(step, carry[0], order[carry[0].step % per_epoch])
         return state, carry[1] + jnp.stack(sums)
 
-    # With fixed bounds, an accelerator need not ask the host before each step.
-    first, end = span if on_cpu() else (0, per_epoch)
-    result = jax.lax.fori_loop(first, end, add, (state, totals))
+    def add_block(_: jax.Array, carry: tuple[TrainState, jax.Array]) -> Any:
+        return jax.lax.fori_loop(0, block, add, carry)
+
+    block = 1
+    if not on_cpu():
+        seconds = guessed_seconds(step.trace(state, order[0]).jaxpr) / mesh.size
+        block = block_length(seconds, per_epoch)
+        wanted = int(CALL_SECONDS / seconds) if wanted is None else wanted
+    blocks = jnp.clip(wanted, block, per_epoch - state.step % per_epoch) // block
+    result = jax.lax.fori_loop(0, blocks, add_block if block > 1 else add, (state, totals))
     return jax.lax.with_sharding_constraint(result, NamedSharding(mesh, PartitionSpec()))
 
 

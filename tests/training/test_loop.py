@@ -6,11 +6,13 @@ import jax
 import numpy as np
 import pytest
 from flax import linen as nn
+from jax.tree_util import Partial
 from scipy import ndimage
 from scipy.special import softmax
 
 import jaxtilt as jt
-from jaxtilt import training
+from jaxtilt import devices, progress, training
+from jaxtilt.training import blocks
 
 KEY = jax.random.key(0)
 RANDOM = np.random.default_rng(0)
@@ -56,14 +58,39 @@ def test_an_epoch_shows_every_example_once_in_a_new_order():
     assert seen[:50] != seen[50:]
 
 
-def test_resuming_and_whole_epochs_per_call_give_the_same_weights(monkeypatch):
+def test_resuming_and_an_accelerators_blocks_give_the_same_weights(monkeypatch):
     model = jt.models.ConvNet(classes=3, channels=(2,), hidden=(4,))
     arguments = KEY, model, IMAGES, LABELS, jt.Recipe(epochs=3, batch_size=16, flip=True, shift=1)
     whole = jt.train(*arguments)
     state, _ = next(training.epochs(*arguments))
     chex.assert_trees_all_equal(jt.train(*arguments, state=state), whole)
     monkeypatch.setattr(training.loop, "on_cpu", lambda: False)
-    chex.assert_trees_all_close(jt.train(*arguments, state=state), whole, atol=1e-6)
+    monkeypatch.setattr(training.loop, "guessed_seconds", lambda _: blocks.BLOCK_SECONDS / 2)
+    monkeypatch.setattr(devices, "CALL_SECONDS", 1e-9)
+    updates = []
+    monkeypatch.setattr(progress.tqdm, "update", lambda _, steps: updates.append(steps))
+    # Any new transform makes a new program.
+    in_blocks = jt.train(*arguments, state=state, transform=Partial(lambda _, batch: batch))
+    chex.assert_trees_all_close(in_blocks, whole, atol=1e-6)
+    assert updates == [2] * 4
+
+
+@pytest.mark.parametrize(
+    ("seconds", "per_epoch", "length"),
+    [(2e-4, 313, 313), (2e-4, 60_000, 500), (5e-3, 391, 23), (0.01, 313, 1), (np.inf, 400, 1)],
+)
+def test_a_block_divides_the_epoch_and_fits_in_a_call(seconds, per_epoch, length):
+    assert blocks.block_length(seconds, per_epoch) == length
+
+
+def test_the_guess_counts_every_turn_of_a_loop():
+    def guess(turns):
+        loop = jax.make_jaxpr(lambda x: jax.lax.fori_loop(0, turns, lambda _, y: y * y, x))
+        return blocks.guessed_seconds(loop(np.ones(10**6)))
+
+    assert guess(400) == pytest.approx(4 * guess(100), rel=0.01)
+    endless = jax.make_jaxpr(jax.jit(lambda n: jax.lax.fori_loop(0, n, lambda _, y: y, 0)))
+    assert blocks.guessed_seconds(endless(1)) == np.inf
 
 
 def test_divergence_and_bad_labels_are_named():
