@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from classic_pairs import SETTINGS, classic_pairs, from_adv_lib, from_foolbox, from_torchattacks
-from foolbox import attacks as foolbox
+from classic_pairs import SETTINGS, classic_pairs
+from peers import autoattack, from_adv_lib, from_foolbox
 
 import jaxtilt as jt
 from jaxtilt import attacks
@@ -15,12 +15,13 @@ from jaxtilt import attacks
 ORDERS = {"l0": 0, "l2": 2, "linf": np.inf}
 HIGH_EFFORT = 20
 # DDN's first radius, and FMN's first step in L2 and in L∞: the best of a few on training images.
-# ResNet-18's are a guess.
+# The last two models' are a guess.
 TUNED = {
     "mnist_lenet5": (1, 1, 10),
     "mnist_lenet5_robust": (3, 1, 10),
     "cifar10_resnet20": (1, 0.1, 0.3),
     "photos_resnet18": (1, 0.3, 1),
+    "digits_lenet": (1, 1, 10),
 }
 
 
@@ -52,15 +53,15 @@ def cases(model: str) -> dict[str, Case]:
     def ddn(steps: int) -> dict[str, Any]:
         found = from_adv_lib("ddn", steps=steps, init_norm=radius, levels=None)
         if steps == 100:
-            found |= from_foolbox(foolbox.DDNAttack(init_epsilon=radius, steps=steps), None)
+            found |= from_foolbox("DDNAttack", init_epsilon=radius, steps=steps)
         return _named(f"DDN-{steps}", found)
 
     def fmn(norm: str, steps: int) -> dict[str, Any]:
         size = l2_step if norm == "l2" else linf_step
         found = from_adv_lib("fmn", norm=ORDERS[norm], steps=steps, α_init=size)
         if steps == 100:
-            kind = foolbox.L2FMNAttack if norm == "l2" else foolbox.LInfFMNAttack
-            found |= from_foolbox(kind(steps=steps, max_stepsize=size), None)
+            kind = "L2FMNAttack" if norm == "l2" else "LInfFMNAttack"
+            found |= from_foolbox(kind, steps=steps, max_stepsize=size)
         return _named(f"FMN-{steps} {norm}", found)
 
     def sigma_zero(steps: int) -> dict[str, Any]:
@@ -88,7 +89,7 @@ def cases(model: str) -> dict[str, Case]:
         return found
 
     epsilon = SETTINGS[model][0]
-    auto = _named("AutoAttack", from_torchattacks("AutoAttack", eps=epsilon, seed=0))
+    auto = _named("AutoAttack", autoattack(epsilon))
     ours = partial(_evaluate, "linf", epsilon=epsilon)
     found["robust accuracy"] = Case("bounded", ours, auto, "linf", epsilon)
     found |= {

@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+from records import Record
 
-Record = dict[str, Any]
 HEADINGS = (
     "Model",
     "Case",
@@ -31,10 +31,12 @@ def distances(record: Record) -> np.ndarray:
 
 def line(record: Record) -> str:
     """One record, for the log."""
+    about = f"{record['model']:20} {record['name']:34} n={record['count']:<5}"
+    if "missing" in record:
+        return f"{about}not measured: {record['missing']} is not installed"
     found = distances(record)
     return (
-        f"{record['model']:20} {record['name']:34} n={record['count']:<5}"
-        f"fooled {np.isfinite(found).sum():<5}median {np.median(found):<9.4g}"
+        f"{about}fooled {np.isfinite(found).sum():<5}median {np.median(found):<9.4g}"
         f"gradients {record['gradients']:<8.1f}first {record['first']:<8.3f}"
         f"warm {record['warm']:<9.4f}{record['megabytes']:.0f} MB"
     )
@@ -42,6 +44,7 @@ def line(record: Record) -> str:
 
 def tables(records: list[Record], cases: dict[str, dict[str, Any]], prefix: str) -> str:
     """A table for each group of cases. Quality is set against the best peer, time the fastest."""
+    records = [record for record in records if "missing" not in record]
     index = {(record["model"], record["name"], record["count"]): record for record in records}
     rows, speed_ups = defaultdict(list), defaultdict(list)
     for model, titled in cases.items():

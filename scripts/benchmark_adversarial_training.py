@@ -14,11 +14,8 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
+import peers
 import torch
-
-# isort: split
-import peers  # noqa: F401  (before torchattacks)
-import torchattacks
 from torch import nn
 
 import jaxtilt as jt
@@ -48,7 +45,7 @@ def torch_epoch(images: np.ndarray, labels: np.ndarray, size: int, steps: int) -
         *(nn.Flatten(), nn.Linear(3136, 1024), nn.ReLU(), nn.Linear(1024, 10)),
     ).to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(model.parameters(), RATE, fused=True)
-    attack = torchattacks.PGD(model, eps=EPSILON, alpha=STEP_SIZE, steps=steps)
+    attack = peers.load("torchattacks").PGD(model, eps=EPSILON, alpha=STEP_SIZE, steps=steps)
     inputs = torch.tensor(images / np.float32(255), device=device).permute(0, 3, 1, 2)
     targets = torch.tensor(labels, device=device)
 

@@ -1,23 +1,23 @@
-"""jaxtilt's attacks beside adv-lib, Foolbox, torchattacks and ART, for docs/speed.md.
+"""jaxtilt's attacks beside adv-lib, Foolbox, AutoAttack, torchattacks and ART, for docs/speed.md.
 
     python scripts/benchmark_attacks.py MODELS out.json --cases smallest --counts 1 100 1000
     python scripts/benchmark_attacks.py MODELS out.json --tables
 
 MODELS holds the weights that `outside_models.py` describes. Results are added to the JSON file as
 they come, and what it already holds is not run again, so a benchmark can be run in pieces.
+A peer that is not installed is reported as not measured.
 
 Every contender runs in a process of its own, on the same weights and test images. One verdict
 serves all: the image is classified again, and must lie in [0, 1] and within ε.
 """
 
 import argparse
-import json
 import multiprocessing
 import os
 import re
 import resource
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,15 +26,14 @@ import attack_tables
 import jax
 import numpy as np
 import outside_models
-import torch
+import peers
+import records
+import samples
 from attack_cases import ORDERS, TUNED, Case, cases
 from photographs import crops
-from sklearn.datasets import load_sample_images
 
 import jaxtilt as jt
 
-# On a CPU a peer's calls take turns with these batch sizes, and the fastest call counts.
-CPU_BATCHES = (100, 25)
 # A peer's call that takes longer than this, in seconds, is timed once.
 LONG = 5.0
 OURS = "jaxtilt"
@@ -48,60 +47,16 @@ class Job(NamedTuple):
     case: Case
     counts: list[int]
 
-
-class Twin(torch.nn.Module):
-    """The PyTorch model, in its faster channels-last layout, counting what it is asked."""
-
-    def __init__(self, path: Path, device: str) -> None:
-        super().__init__()
-        self.function = outside_models.torch_classifier(path, device)
-        # torchattacks reads the device from a parameter.
-        self.marker = torch.nn.Parameter(torch.zeros(1, device=device), requires_grad=False)
-        self.passes = self.gradients = 0
-        self.eval()
-
-    def forward(self, x: Any) -> Any:
-        logits = self.function(x)
-        self.passes += len(x)
-        if logits.requires_grad:
-            logits.register_hook(self._count)
-        return logits
-
-    def _count(self, gradient: Any) -> None:
-        self.gradients += len(gradient)
-
-
-class Peer:
-    """A peer's attack. Images are on the device before the clock starts."""
-
-    def __init__(self, job: Job, path: Path) -> None:
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.attack, self.model = job.case.peers[job.name], Twin(path, self.device)
-
-    def run(self, images: np.ndarray, labels: np.ndarray, turn: int = 0) -> dict[str, Any]:
-        x = torch.tensor(images.transpose(0, 3, 1, 2).copy(), device=self.device)
-        y = torch.tensor(labels, device=self.device)
-        size = len(x) if x.is_cuda else CPU_BATCHES[turn % len(CPU_BATCHES)]
-        self.model.passes = self.model.gradients = 0
-        torch.manual_seed(0)
-        began = time.perf_counter()
-        batches = zip(x.split(size), y.split(size), strict=True)
-        found = torch.cat([self.attack(self.model, *batch).detach() for batch in batches])
-        result = found.cpu().numpy().transpose(0, 2, 3, 1)
-        seconds = time.perf_counter() - began
-        spent = {"passes": self.model.passes, "gradients": self.model.gradients}
-        classes = torch.cat([self.model(batch).argmax(1) for batch in found.split(size)])
-        return {"images": result, "classes": classes.cpu().numpy(), "seconds": seconds, **spent}
-
-    def device_memory(self) -> int | None:
-        return torch.cuda.max_memory_allocated() if self.device == "cuda" else None
+    @property
+    def library(self) -> str:
+        return self.name.split()[0]
 
 
 class Ours:
     """jaxtilt's attack, from NumPy images to NumPy results."""
 
-    def __init__(self, job: Job, path: Path) -> None:
-        self.attack, self.model = job.case.ours, outside_models.jax_classifier(path)
+    def __init__(self, attack: Callable[..., jt.Outcome], path: Path) -> None:
+        self.attack, self.model = attack, outside_models.jax_classifier(path)
 
     def run(self, images: np.ndarray, labels: np.ndarray, turn: int = 0) -> dict[str, Any]:
         began = time.perf_counter()
@@ -110,7 +65,8 @@ class Ours:
         # An attacked image has two more passes than steps: one before them, and the verdict.
         passes = int(outcome.steps.sum()) + 2 * len(images)
         spent = {"passes": passes, "gradients": int(outcome.gradients.sum())}
-        classes = jt.predict(self.model, outcome.images).argmax(1)
+        with jax.default_matmul_precision("highest"):
+            classes = jt.predict(self.model, outcome.images).argmax(1)
         return {"images": outcome.images, "classes": classes, "seconds": seconds, **spent}
 
     def device_memory(self) -> int | None:
@@ -129,9 +85,14 @@ def verdict(case: Case, images: np.ndarray, labels: np.ndarray, run: dict[str, A
 
 def measure(job: Job, folder: Path, data: Any, parent: Connection) -> None:
     """Make the first calls, wait for the machine, then time the warm ones."""
+    peer, path = job.library != OURS, folder / f"{job.model}.npz"
+    if peer:
+        from peer_contender import PeerContender
+
+        peers.load(job.library)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    contender = (Ours if job.name.startswith(OURS) else Peer)(job, folder / f"{job.model}.npz")
-    records = []
+    contender = PeerContender(job.case.peers[job.name], path) if peer else Ours(job.case.ours, path)
+    results = []
     for count in job.counts:
         images, labels = data[0][:count], data[1][:count]
         run = contender.run(images, labels)
@@ -139,11 +100,10 @@ def measure(job: Job, folder: Path, data: Any, parent: Connection) -> None:
         record = {"model": job.model, "name": job.name, "count": count, "first": run["seconds"]}
         record |= {key: run[key] / count for key in ("passes", "gradients")}
         record |= {"megabytes": (contender.device_memory() or grown) / 1e6}
-        records.append(record | {"distances": verdict(job.case, images, labels, run)})
+        results.append(record | {"distances": verdict(job.case, images, labels, run)})
     parent.send("ready")
     shared = parent.recv()
-    peer = isinstance(contender, Peer)
-    for record in records:
+    for record in results:
         # A peer compiles nothing, so a long first call on a quiet machine is as good as warm.
         times, count = [record["first"]], record["count"]
         while not (peer and record["first"] > LONG and not shared) and len(times) < 6:
@@ -151,12 +111,12 @@ def measure(job: Job, folder: Path, data: Any, parent: Connection) -> None:
             if sum(times[1:]) > (0.2 if shared else 1):
                 break
         record["warm"] = min(times)
-    parent.send(records)
+    parent.send(results)
 
 
 def run_together(jobs: list[Job], folder: Path, data: Any, deadline: float) -> Iterator[Any]:
     """The jobs make their first calls side by side, and are then timed one at a time."""
-    # The parent has imported both frameworks but started neither, so it is safe to fork.
+    # The parent has imported JAX but not started it, so it is safe to fork.
     context, workers = multiprocessing.get_context("fork"), []
     for job in jobs:
         ours, theirs = context.Pipe()
@@ -180,11 +140,11 @@ def run_together(jobs: list[Job], folder: Path, data: Any, deadline: float) -> I
     for (job, process, pipe), heard in zip(workers, ready, strict=True):
         if heard:
             pipe.send(len(jobs) > 1)
-        records = hear(pipe, deadline) if heard else None
+        results = hear(pipe, deadline) if heard else None
         process.kill()
-        if records is None:
+        if results is None:
             print(f"{job.model}: {job.name} failed or ran out of time", flush=True)
-        yield from records or []
+        yield from results or []
     for _, process, _ in workers:
         process.join()
 
@@ -202,18 +162,22 @@ def plan(options: argparse.Namespace, done: set[Any]) -> list[Job]:
                 if counts and re.search(options.only, name):
                     jobs.setdefault((model, name), Job(model, name, case, counts))
     # Ours compile for a while and the peers do not, so like goes with like.
-    return sorted(jobs.values(), key=lambda job: not job.name.startswith(OURS))
+    return sorted(jobs.values(), key=lambda job: job.library != OURS)
 
 
 def test_images(model: str, options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
     name, end = model.split("_")[0], options.skip + max(options.counts)
-    images, labels = photographs(end) if name == "photos" else jt.data.load(name).test
+    images, labels = (
+        photographs(end) if name == "photos" else samples.load(name, options.folder).test
+    )
     rows = slice(options.skip, end)
     return images[rows] / np.float32(255), labels[rows].astype(np.int64)
 
 
 def photographs(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Crops of scikit-learn's two photographs, labelled by the model."""
+    from sklearn.datasets import load_sample_images
+
     with multiprocessing.get_context("fork").Pool(1) as pool:
         images = crops(load_sample_images().filenames, count)
         return images, pool.apply(answers, ("photos_resnet18", images))
@@ -221,6 +185,16 @@ def photographs(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def answers(model: str, images: np.ndarray) -> np.ndarray:
     return jt.predict(outside_models.jax_classifier(model), images).argmax(1)
+
+
+def measured(out: Path) -> set[Any]:
+    found = [record for record in records.read(out) if "missing" not in record]
+    return {(record["model"], record["name"], record["count"]) for record in found}
+
+
+def report(out: Path, record: records.Record) -> None:
+    records.add(out, record)
+    print(attack_tables.line(record), flush=True)
 
 
 def main() -> None:
@@ -239,20 +213,26 @@ def main() -> None:
     deadline = time.time() + options.seconds
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
-    records = json.loads(options.out.read_text()) if options.out.exists() else []
-    done = {(record["model"], record["name"], record["count"]) for record in records}
-    jobs = [] if options.tables else plan(options, done)
+    jobs = []
+    for job in [] if options.tables else plan(options, measured(options.out)):
+        if job.library == OURS or peers.installed(job.library):
+            jobs.append(job)
+            continue
+        for count in job.counts:
+            about = {"model": job.model, "name": job.name, "count": count}
+            report(options.out, about | {"missing": job.library})
     data = {model: test_images(model, options) for model in {job.model for job in jobs}}
     for first in range(0, len(jobs), options.together):
         if time.time() > deadline:
             break
         group = jobs[first : first + options.together]
         for record in run_together(group, options.folder, data, deadline):
-            records.append(record)
-            options.out.write_text(json.dumps(records))
-            print(attack_tables.line(record), flush=True)
+            report(options.out, record)
     if options.tables:
-        print(attack_tables.tables(records, {model: cases(model) for model in TUNED}, OURS))
+        every_case = {model: cases(model) for model in TUNED}
+        print(attack_tables.tables(records.read(options.out), every_case, OURS))
+    done = measured(options.out)
+    raise SystemExit(any((job.model, job.name, job.counts[0]) not in done for job in jobs))
 
 
 if __name__ == "__main__":

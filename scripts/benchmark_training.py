@@ -15,9 +15,12 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import records
 
 Run = Callable[[], object]
 ROUNDS = 3
@@ -176,7 +179,8 @@ def measure(name: str, options: argparse.Namespace, ready: Any, turn: Any) -> No
             began = time.perf_counter()
             run()
             times.append(time.perf_counter() - began)
-    speed = models * options.steps * options.batch / statistics.median(times)
+        speed = models * options.steps * options.batch / statistics.median(times)
+        records.add(options.out, {"name": name, "images_per_second": speed, "first": first})
     print(
         f"{name:18}{speed:10,.0f} images/s   (first round, with set-up: {first:.0f} s)", flush=True
     )
@@ -188,11 +192,17 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--steps", type=int, default=200, help="in each timed round")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES)[:3])
+    parser.add_argument("--out", type=Path, help="a JSON file to add the results to")
     options = parser.parse_args()
+    absent = [name for name in options.sides if "pytorch" in name and not find_spec("torch")]
+    for name in absent:
+        records.add(options.out, {"name": name, "missing": "torch"})
+        print(f"{name:18}not measured: torch is not installed", flush=True)
+    sides = [name for name in options.sides if name not in absent]
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     context = multiprocessing.get_context("spawn")
-    shared = options, context.Barrier(len(options.sides)), context.Lock()
-    workers = [context.Process(target=measure, args=(name, *shared)) for name in options.sides]
+    shared = options, context.Barrier(len(sides)), context.Lock()
+    workers = [context.Process(target=measure, args=(name, *shared)) for name in sides]
     for worker in workers:
         worker.start()
     for worker in workers:

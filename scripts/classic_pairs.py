@@ -4,25 +4,17 @@ Where the two sides share no settings (Carlini-Wagner), the peer gets the cheape
 it near its best distances.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import peers  # noqa: F401
-import torch
-
-# isort: split
-import foolbox
-import torchattacks
-from adv_lib import attacks as adv_lib
+import peers
+from peers import Peer, from_adv_lib, from_foolbox, from_torchattacks
 
 from jaxtilt import attacks
 
-# A peer takes a torch.nn.Module, images (channels first) and labels, and returns images.
-Peer = Callable[[Any, Any, Any], Any]
-
 # For each model: ε in L∞ and in L2, and the learning rate and first c of the peer's Carlini-Wagner.
 SETTINGS = {
+    "digits_lenet": (0.1, 1.4, 0.1, 1.0),
     "mnist_lenet5": (0.1, 1.4, 0.1, 1.0),
     "mnist_lenet5_robust": (0.3, 2.0, 0.1, 1.0),
     "cifar10_resnet20": (1 / 255, 0.1, 0.002, 0.01),
@@ -50,7 +42,6 @@ def classic_pairs(model: str) -> dict[str, Pair]:
     # Without gradients it takes more, except where training has flattened them.
     blind = 1 if model.endswith("robust") else 2
     square = {"n_queries": 500, "resc_schedule": False}
-    noise = foolbox.attacks.LinfRepeatedAdditiveUniformNoiseAttack(repeats=100)
     return {
         "FGSM": Pair(attacks.fgsm(linf), from_torchattacks("FGSM", eps=linf)),
         "BIM-10": Pair(
@@ -81,11 +72,11 @@ def classic_pairs(model: str) -> dict[str, Pair]:
         ),
         "Sampling-100": Pair(
             attacks.random_sampling(blind * linf, steps=100, interior=True),
-            from_foolbox(noise, blind * linf),
+            from_foolbox("LinfRepeatedAdditiveUniformNoiseAttack", blind * linf, repeats=100),
         ),
         "DeepFool": Pair(
             attacks.deepfool(),
-            from_adv_lib("df") | from_foolbox(foolbox.attacks.L2DeepFoolAttack(candidates=3), None),
+            from_adv_lib("df") | from_foolbox("L2DeepFoolAttack", candidates=3),
         ),
         "JSMA": Pair(attacks.jsma(budget=112), {"torchattacks": _jsma}, targeted=True, images=10),
         "Carlini-Wagner, L2": Pair(
@@ -115,34 +106,21 @@ def classic_pairs(model: str) -> dict[str, Pair]:
     }
 
 
-def from_torchattacks(name: str, **settings: Any) -> dict[str, Peer]:
-    kind = getattr(torchattacks, name)
-    return {"torchattacks": lambda model, x, y: kind(model, **settings)(x, y)}
-
-
-def from_adv_lib(name: str, **settings: Any) -> dict[str, Peer]:
-    return {"adv-lib": lambda model, x, y: getattr(adv_lib, name)(model, x, y, **settings)}
-
-
-def from_foolbox(attack: Any, epsilon: float | None) -> dict[str, Peer]:
-    def run(model: Any, x: Any, y: Any) -> Any:
-        wrapped = foolbox.PyTorchModel(model, (0, 1), device=x.device)
-        return attack.run(wrapped, x, y, **({} if epsilon is None else {"epsilon": epsilon}))
-
-    return {"Foolbox": run}
-
-
 def _pgd_l2(epsilon: float, model: Any, x: Any, y: Any) -> Any:
+    import torch
+
     # It takes a view of the gradient, which a model that runs channels last does not allow.
     model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Unflatten(1, x.shape[1:]), model)
-    return torchattacks.PGDL2(model.eval(), epsilon, epsilon / 4, steps=40)(x.contiguous(), y)
+    attack = peers.load("torchattacks").PGDL2(model.eval(), epsilon, epsilon / 4, steps=40)
+    return attack(x.contiguous(), y)
 
 
 def _jsma(model: Any, x: Any, y: Any) -> Any:
-    return torchattacks.JSMA(model, gamma=112 / x[0].numel())(x, y)
+    return peers.load("torchattacks").JSMA(model, gamma=112 / x[0].numel())(x, y)
 
 
 def _art_l0(model: Any, x: Any, y: Any) -> Any:
+    import torch
     from art.attacks.evasion import CarliniL0Method
     from art.estimators.classification import PyTorchClassifier
 
