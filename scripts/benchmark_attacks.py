@@ -167,9 +167,10 @@ def plan(options: argparse.Namespace, done: set[Any]) -> list[Job]:
 
 def test_images(model: str, options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
     name, end = model.split("_")[0], options.skip + max(options.counts)
-    images, labels = (
-        photographs(end) if name == "photos" else samples.load(name, options.folder).test
-    )
+    if name == "photos":
+        images, labels = photographs(end)
+    else:
+        images, labels = samples.load(name, options.folder).test
     rows = slice(options.skip, end)
     return images[rows] / np.float32(255), labels[rows].astype(np.int64)
 

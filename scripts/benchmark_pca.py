@@ -1,4 +1,4 @@
-"""`fit_pca` beside scikit-learn's exact solvers and PyTorch, for speed and accuracy at the small end.
+"""`fit_pca` beside scikit-learn and PyTorch, for speed and for accuracy at the small end.
 
     python scripts/benchmark_pca.py [cifar10] [--solvers covariance_eigh full]
 
@@ -45,7 +45,7 @@ def scikit_learn(solver: str, rows: np.ndarray) -> np.ndarray:
 
 
 def pytorch(dtype: str, rows: np.ndarray) -> np.ndarray:
-    """`torch.cov` and `eigh` on the GPU if there is one. Like jaxtilt, it starts from host bytes."""
+    """`torch.cov` and `eigh` on the GPU if there is one. It starts from bytes on the host."""
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -79,9 +79,8 @@ def main() -> None:
             times.append(time.perf_counter() - began)
         (first, warm), excess = times, tail.excess(components)
         records.add(options.out, {"name": name, "first": first, "warm": warm, "excess": excess})
-        print(
-            f"{name:44}first {first:6.2f} s   warm {warm:6.2f} s   excess {excess:.4f}", flush=True
-        )
+        seconds = f"first {first:6.2f} s   warm {warm:6.2f} s"
+        print(f"{name:44}{seconds}   excess {excess:.4f}", flush=True)
 
     report("jaxtilt", "jax", lambda: jt.fit_pca(images).components)
     for dtype in ("float32", "float64"):

@@ -24,7 +24,7 @@ from pathlib import Path
 import records
 
 SCRIPTS = Path(__file__).parent
-# The most seconds for each part. Together they are under eight minutes.
+# The most seconds for each part on an accelerator. Together they are under eight minutes.
 LIMITS = {"verdicts": 120, "attacks": 190, "training": 110, "pca": 45}
 VERSIONS = {"jax", "torch", "adv-lib", "pyautoattack", "scikit-learn"}
 
@@ -60,12 +60,13 @@ def commands(part: str, models: Path | None, small: bool, out: Path) -> list[lis
     ]
 
 
-def run(command: list[object], deadline: float) -> str:
+def run(command: list[object], deadline: float | None) -> str:
     """Run a script, and say how it ended. At the deadline its own processes end with it."""
     words = [sys.executable, str(SCRIPTS / str(command[0])), *map(str, command[1:])]
     process = subprocess.Popen(words, process_group=0)
+    patience = None if deadline is None else max(deadline - time.monotonic(), 0)
     try:
-        return "failed" if process.wait(max(deadline - time.monotonic(), 0)) else "passed"
+        return "failed" if process.wait(patience) else "passed"
     except subprocess.TimeoutExpired:
         return "ran out of time"
     finally:
@@ -93,14 +94,16 @@ def main() -> None:
     found = {item.name.replace("_", "-"): item.version for item in distributions()}
     versions = {name: found.get(name) for name in sorted(VERSIONS)}
     report = {"backend": backend(), "versions": versions, "parts": {}}
+    small = report["backend"] == "cpu"
 
     for part in options.only:
         print(f"\n## {part}", flush=True)
         began = time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder, "records.json")
-            scripts = commands(part, options.models, report["backend"] == "cpu", out)
-            endings = [run(command, began + LIMITS[part]) for command in scripts]
+            scripts = commands(part, options.models, small, out)
+            deadline = None if small else began + LIMITS[part]
+            endings = [run(command, deadline) for command in scripts]
             report["parts"][part] = {
                 "status": next((ending for ending in endings if ending != "passed"), "passed"),
                 "seconds": round(time.monotonic() - began),

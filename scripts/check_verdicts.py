@@ -1,4 +1,4 @@
-"""Whether what jaxtilt finds on the default device holds on the CPU. `check_accelerator.py` runs it.
+"""Whether what jaxtilt finds on the default device holds on the CPU.
 
     python scripts/check_verdicts.py [--models MODELS] [--small] [--out out.json]
 
@@ -38,6 +38,7 @@ LINF_PER_L2 = 1.5
 MOST_EXCESS = 1.01
 MOST_DECODER_ERROR = 0.5 / 255
 TILT, DECODER_GAIN = 100.0, 450.0
+RECIPE = jt.Recipe(learning_rate=3e-3)
 
 
 class Subject(NamedTuple):
@@ -108,7 +109,7 @@ def model_checks(name: str, subject: Subject) -> Iterator[Record]:
     yield {"check": "clean predictions", **about, **clean_predictions(subject)}
 
     smallest = jt.evaluate(jax.random.key(0), *subject, "l2")
-    median = float(np.median(smallest.distance))
+    median = float(np.median(smallest.distance[smallest.distance > 0]))
     yield {"check": "smallest L2", **about, **judged_again(subject, smallest, 2), "median": median}
 
     # An ε near the median distance leaves many verdicts close to the boundary.
@@ -123,7 +124,7 @@ def model_checks(name: str, subject: Subject) -> Iterator[Record]:
 
 def dense_checks(train: Split, test: Split, small: bool) -> Iterator[Record]:
     model = jt.models.MLP(hidden=(32,) if small else (512, 512))
-    plain = jt.train(jax.random.key(0), model, *train, jt.Recipe())
+    plain = jt.train(jax.random.key(0), model, *train, RECIPE)
     tilted = jt.tilt(plain, "Dense_0", jt.fit_pca(train[0]), TILT, d=16)
     apply = model.apply
     yield from model_checks("MLP", Subject(Partial(apply, plain), *test))
@@ -133,7 +134,7 @@ def dense_checks(train: Split, test: Split, small: bool) -> Iterator[Record]:
 def convolutional_checks(train: Split, test: Split, small: bool) -> Iterator[Record]:
     channels = (4,) if small else (32, 64)
     model = jt.models.ConvNet(channels=channels, hidden=(64,), repeats=1, dropout=0)
-    variables = jt.train(jax.random.key(0), model, *train, jt.Recipe())
+    variables = jt.train(jax.random.key(0), model, *train, RECIPE)
     yield from model_checks("ConvNet", Subject(Partial(model.apply, variables), *test))
 
 

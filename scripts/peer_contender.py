@@ -36,7 +36,7 @@ class Twin(torch.nn.Module):
 
 
 class PeerContender:
-    """A peer's attack. Images are on the device, and its libraries loaded, before the clock starts."""
+    """A peer's attack. The clock starts with the images on the device and the model warm."""
 
     def __init__(self, attack: Peer, path: Path) -> None:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
