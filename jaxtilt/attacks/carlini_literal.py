@@ -20,6 +20,8 @@ PUBLISHED = {
     "linf": (1000, 21, 5e-3, 1e-5),
     "l0": (1000, 31, 0.01, 1e-3),
 }
+# The authors' L∞ attack ends once τ is no larger than this.
+LEAST_TAU = 1 / 256
 
 
 def carlini_wagner_literal(
@@ -37,7 +39,7 @@ def carlini_wagner_literal(
 
     - L2: each run starts at the clean image, and ends early if a tenth of its steps gains nothing.
       c grows tenfold until a run succeeds, and is then bisected.
-    - L∞: c doubles after a run that fails. A success within τ shrinks τ by 0.9.
+    - L∞: c doubles after a run that fails. A success within τ shrinks τ by 0.9, down to 1/256.
     - L0: likewise, but a success freezes the few values with the least ``|δ_i ∂f/∂x_i|``.
 
     Args:
@@ -178,7 +180,8 @@ class _Tightening:
         )
         state = optax.tree.where(won, tighter, onwards)
         image = jnp.where(state.free, tanh_adam.pixels(state.descent.w, x), x)
-        done = (state.failures >= self.schedule.searches) | ~state.free.any() | (state.tau == 0)
+        done = (state.failures >= self.schedule.searches) | ~state.free.any()
+        done |= state.tau <= LEAST_TAU
         done |= (problem.count == 0) & ~gradient.any()
         return state._replace(image=image), probe, done
 

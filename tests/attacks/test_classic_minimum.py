@@ -130,6 +130,17 @@ def test_the_literal_carlini_wagner_comes_near_too(norm, settings, usual):
     assert np.isfinite(found).all() and np.median(found) <= usual
 
 
+def test_the_literal_linf_attack_ends_at_a_bound_of_one_grey_level():
+    """Adam's first step moves the pixel by 0.0025 and succeeds, so τ falls below 1/256 at once."""
+
+    def classifier(x):
+        return 1e3 * (x[:, 0] - 0.501)
+
+    method = attacks.carlini_wagner_literal("linf", constant=1.0)
+    found = jt.attack(KEY, method, classifier, np.full((1, 1), 0.5, "f"), jt.targeted([1]))
+    assert found.distance[0] == pytest.approx(0.0025, rel=0.01) and found.steps[0] <= 3
+
+
 def test_the_literal_carlini_wagner_is_adam_on_tanh_variables():
     method = attacks.carlini_wagner_literal(steps=20, searches=1, constant=0.5)
     images, goal = 0.1 + 0.8 * IMAGES, jt.targeted(TARGETS, margin=100.0)
