@@ -6,7 +6,7 @@ defaults:
   - adversarial_training
   - _self_
   - override /data: mnist
-  - override /model: convnet
+  - override /model: he_convnet
 
 model:
   dropout: 0

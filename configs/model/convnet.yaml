@@ -6,3 +6,4 @@ repeats: 2
 kernel: 3
 padding: VALID
 dropout: 0.5
+carlini: true # their inputs in [-0.5, 0.5] and Glorot initialisation; false is 4 times that and He's

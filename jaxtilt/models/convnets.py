@@ -6,6 +6,7 @@ of a grey level or less.
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,9 @@ from jaxtilt.models.layers import compute_dtype, conv, max_pool, norm_relu, stan
 class ConvNet(nn.Module):
     """Stages of convolutions and a 2×2 max pool, then dense layers.
 
-    The defaults are Carlini and Wagner's (2017) MNIST network. Madry et al.'s (2018) has
+    The default layers are those of Carlini and Wagner's (2017) MNIST network. With `carlini` it
+    also has their inputs, in [-0.5, 0.5], and Keras's Glorot initialisation; without, inputs four
+    times as large and He's. Madry et al.'s (2018) layers are
     ``channels=(32, 64), hidden=(1024,), repeats=1, kernel=5, padding="SAME", dropout=0``.
     """
 
@@ -30,22 +33,25 @@ class ConvNet(nn.Module):
     kernel: int = 3
     padding: str = "VALID"
     dropout: float = 0.5
+    carlini: bool = False
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        x, dtype = standardize(images), jnp.float32
+        x, dtype = standardize(images, 1) if self.carlini else standardize(images), jnp.float32
+        init: Any = {"kernel_init": nn.initializers.glorot_uniform()} if self.carlini else {}
+        layer = partial(conv, size=self.kernel, train=train, padding=self.padding, **init)
         for width in self.channels:
             for _ in range(self.repeats):
-                x = nn.relu(conv(width, self.kernel, train, padding=self.padding, dtype=dtype)(x))
+                x = nn.relu(layer(width, dtype=dtype)(x))
                 dtype = compute_dtype(train)
             x = max_pool(x)
         if not x.size:
             raise ValueError(f"images of shape {images.shape[1:]} are too small for this ConvNet")
         x = flatten(x)
         for depth, width in enumerate(self.hidden):
-            x = nn.relu(nn.Dense(width, dtype=dtype)(x))
+            x = nn.relu(nn.Dense(width, dtype=dtype, **init)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x) if depth == 0 else x
-        return nn.Dense(self.classes)(x)
+        return nn.Dense(self.classes, **init)(x)
 
 
 class WideResNet(nn.Module):

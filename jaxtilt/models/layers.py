@@ -12,9 +12,9 @@ from jaxtilt.models import winograd
 from jaxtilt.models.convolution import convolve
 
 
-def standardize(images: jax.Array) -> jax.Array:
-    """Pixels at about zero mean and unit spread, with a channel axis."""
-    return (images.reshape(*images.shape[:3], -1) - 0.5) * 4
+def standardize(images: jax.Array, scale: float = 4) -> jax.Array:
+    """Pixels at about zero mean and, by default, unit spread, with a channel axis."""
+    return (images.reshape(*images.shape[:3], -1) - 0.5) * scale
 
 
 def compute_dtype(train: bool) -> Any:
@@ -24,12 +24,12 @@ def compute_dtype(train: bool) -> Any:
 
 def conv(features: int, size: int, train: bool, **options: Any) -> nn.Conv:
     """A square convolution with He initialisation, padded alike on all sides by default."""
+    he = nn.initializers.variance_scaling(2, "fan_in", "normal")
     return nn.Conv(
         features,
         (size, size),
-        kernel_init=nn.initializers.variance_scaling(2, "fan_in", "normal"),
         conv_general_dilated=partial(_convolve, train),
-        **{"padding": size // 2, "dtype": compute_dtype(train), **options},
+        **{"kernel_init": he, "padding": size // 2, "dtype": compute_dtype(train), **options},
     )
 
 

@@ -31,6 +31,7 @@ class ModelConfig:
     kernel: int | None = None
     padding: Literal["SAME", "VALID"] | None = None
     dropout: float | None = None
+    carlini: bool | None = None
     depth: int | None = None
     width: int | None = None
 
@@ -41,7 +42,7 @@ class ModelConfig:
                 raise ValueError(f"model.{key} is not a setting of the {self.name} model")
             if key == "dropout":
                 number("model.dropout", value, 0, 0.99)
-            elif key != "padding":
+            elif key not in ("padding", "carlini"):
                 for size in np.ravel(value):
                     integer(f"model.{key}", size, 1)
         self.build(2)

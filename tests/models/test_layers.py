@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 
+import jaxtilt as jt
 from jaxtilt import models
 from jaxtilt.models import convolution, winograd
 
@@ -54,6 +55,17 @@ def test_convolutions_of_any_geometry_have_the_usual_gradients(seed, monkeypatch
     ours = with_gradients(lambda x, w: convolution.convolve(x, w, strides, padding), *arguments)
     usual = with_gradients(lambda x, w: plain(x, w, strides, padding), *arguments)
     chex.assert_trees_all_close(ours, usual, atol=1e-3)
+
+
+def test_carlini_and_wagners_network_has_their_inputs_and_glorot_weights():
+    model = jt.models.ConvNet(channels=(32,), hidden=(40,), repeats=1, carlini=True)
+    images = np.random.default_rng(0).random((2, 6, 6, 3), np.float32)
+    variables = jax.jit(model.init)(jax.random.key(0), images)
+    fans = {"Conv_0": 9 * (3 + 32), "Dense_0": 128 + 40, "Dense_1": 40 + 10}
+    for name, layer in variables["params"].items():
+        assert 0.97 < np.abs(layer["kernel"]).max() / np.sqrt(6 / fans[name]) <= 1
+    corner = jt.layer_inputs(model, variables, "Conv_0", images)[0]
+    np.testing.assert_allclose(corner, images[0, :3, :3].ravel() - 0.5, atol=1e-6)
 
 
 def test_winograd_equals_the_direct_convolution():

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import linen as nn
 
 from jaxtilt import store, training
 from jaxtilt.activations import layer_inputs
@@ -74,7 +75,7 @@ def trained_model(
         raise ValueError("a transform needs a variant that names it, for the cache key")
     settings = {
         "revision": REVISION,
-        "model": dataclasses.asdict(ModelConfig.of(model.build(2))),
+        "model": _description(model.build(2)),
         "recipe": dataclasses.asdict(recipe),
         "data": [dataset.fingerprint, list(dataset.classes)],
         "seed": seed,
@@ -118,8 +119,7 @@ def layer_basis(model: Model, layer: str, dataset: Dataset) -> tuple[Basis, bool
         sample = dataset.limit(train=max(MOST_ACTIVATIONS // width, 2 * width)).train
         return fit_pca(layer_inputs(model.module, model.variables, layer, sample.images))
 
-    description = dataclasses.asdict(ModelConfig.of(model.module))
-    settings = {"data": dataset.fingerprint, "model": description, "layer": layer}
+    settings = {"data": dataset.fingerprint, "model": _description(model.module), "layer": layer}
     basis, found = cached("basis", Basis, fit, settings, model.variables)
     return jax.device_put(basis), found
 
@@ -128,6 +128,12 @@ def reused(models: Iterable[Model | None], basis: bool = False) -> list[str]:
     """A result's list of what came from the cache."""
     model = any(isinstance(model, Trained) and model.reused for model in models)
     return ["model"] * model + ["basis"] * basis
+
+
+def _description(module: nn.Module) -> dict[str, Any]:
+    """A model's part of a cache key. It names `carlini` only if set, as older entries lack it."""
+    settings = dataclasses.asdict(ModelConfig.of(module))
+    return {key: value for key, value in settings.items() if key != "carlini" or value}
 
 
 def _warn_if_guessing(accuracy: float, labels: np.ndarray) -> None:
