@@ -1,8 +1,8 @@
 """Capturing what a layer receives, to fit the basis of a hidden layer or of a convolution."""
 
 import math
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,15 +11,18 @@ import numpy as np
 from flax import linen as nn
 from flax import struct
 
-from jaxtilt.checks import static_integer
+from jaxtilt.checks import static_integer, traced
 from jaxtilt.classifier import Classifier, as_classifier, preprocessed
-from jaxtilt.images import Array, checked
-from jaxtilt.modules import is_nnx
+from jaxtilt.images import Array, as_float, checked
 from jaxtilt.prediction import predict
-from jaxtilt.trees import linear_layer
+from jaxtilt.taps import patches, tapped
+from jaxtilt.trees import Layer, linear_layer, unsupported, with_layers
 
 # The most values in a sample of patches, and in the patches that are held at once.
 PATCH_VALUES = 2**25
+# A layer is tried on this many images, and may be off by this share. bfloat16 is off by 0.5%.
+TRIED_IMAGES = 4
+TOLERANCE = 0.03
 
 
 def layer_inputs(model: Any, variables: Any, layer: str, images: Array, **options: Any) -> Any:
@@ -28,13 +31,37 @@ def layer_inputs(model: Any, variables: Any, layer: str, images: Array, **option
     `model`, `variables` and `options` are as for `as_classifier`; an NNX model may pass None for
     `variables`. A dense layer that is applied to several tokens or positions gives a row for each.
     A convolution gives its patches, padding included; beyond 2**25 values, a seeded sample of them.
+    A layer that does anything but multiply these by its stored kernel is refused.
     """
     classifier = as_classifier(model, variables, **options)
-    found = linear_layer(model if is_nnx(model) else variables, layer)
-    tap = _Tap(classifier, found.name, _record_nnx if is_nnx(model) else _record_linen)
+    found = check_layer(classifier, layer, images)
+    tap = _Tap(classifier, found.name)
     if found.kernel.ndim == 2:
         return predict(tap, images).reshape(-1, len(found.matrix))
     return _sample(tap, images, len(found.matrix))
+
+
+def check_layer(classifier: Any, name: str, images: Array) -> Layer:
+    """The layer of an `as_classifier` module, if its output is its input times its stored kernel.
+
+    It is tried with a random kernel, since the stored one may already be normalised or masked.
+    """
+    found = linear_layer(classifier.weights, name)
+    kernel = np.random.default_rng(0).normal(0.5, 1, found.kernel.shape).astype(np.float32)
+    trial = Layer(found.name, jnp.asarray(kernel), found.bias)
+    if found.bias is not None:
+        trial = trial._replace(bias=np.zeros(found.bias.shape, np.float32))
+    tried = classifier.holding(with_layers(classifier.weights, trial))
+    images = checked(images)
+    few = images[:TRIED_IMAGES] if len(images) else np.ones((1, *images.shape[1:]), np.float32)
+    discrepancy = _discrepancy(tried, found.name, trial.kernel, few)
+    if not traced(discrepancy) and discrepancy > TOLERANCE:
+        raise unsupported(
+            name,
+            "its output is not its input times its stored kernel, as when the kernel is "
+            "normalised, standardised, masked or has several output axes",
+        )
+    return found
 
 
 def image_patches(
@@ -70,39 +97,29 @@ def image_patches(
 class _Tap:
     classifier: Classifier
     layer: str = struct.field(pytree_node=False)
-    record: Callable[..., None] = struct.field(pytree_node=False)
 
     def __call__(self, images: jax.Array) -> jax.Array:
-        seen: list[jax.Array] = []
-        self.record(self.classifier, self.layer, images, seen)
-        if not seen:
-            raise ValueError(f"the model never calls its layer {self.layer!r}")
-        return jnp.concatenate([inputs.reshape(len(images), -1) for inputs in seen], axis=1)
+        calls = tapped(self.classifier, self.layer, images)
+        return jnp.concatenate([call.inputs.reshape(len(images), -1) for call in calls], axis=1)
 
 
 @struct.dataclass
 class _Patches:
-    """A convolution's patches are its output under the identity kernel, whatever its geometry."""
-
     conv: nn.Conv = struct.field(pytree_node=False)
 
     def __call__(self, inputs: jax.Array) -> jax.Array:
-        kernel = _identity((*self.conv.kernel_size, inputs.shape[-1]))  # type: ignore[misc]
-        copier = self.conv.clone(
-            parent=None,
-            name=None,
-            features=kernel.shape[-1],
-            use_bias=False,
-            dtype=jnp.float32,
-            precision="highest",
-            conv_general_dilated=None,
-        )
-        patches: Any = copier.apply({"params": {"kernel": kernel}}, inputs)
-        return patches.reshape(len(inputs), -1)
+        return patches(self.conv, inputs).reshape(len(inputs), -1)
 
 
-def _identity(patch: Sequence[int]) -> jax.Array:
-    return jnp.eye(math.prod(patch), dtype=jnp.float32).reshape(*patch, -1)
+@partial(jax.jit, static_argnums=1)
+def _discrepancy(classifier: Any, layer: str, kernel: jax.Array, images: Array) -> jax.Array:
+    """How far the layer's outputs are from its inputs times `kernel`, as a share of them."""
+    inputs, outputs = tapped(classifier, layer, as_float(images))[0]
+    matrix = kernel.reshape(-1, kernel.shape[-1])
+    if inputs.size * matrix.shape[1] != outputs.size * len(matrix) or inputs.size % len(matrix):
+        return jnp.float32(jnp.inf)
+    expected = (inputs.reshape(-1, len(matrix)) @ matrix).ravel()
+    return jnp.linalg.norm(outputs.ravel() - expected) / jnp.linalg.norm(expected)
 
 
 def _sample(tap: Classifier, images: Array, width: int) -> np.ndarray:
@@ -111,49 +128,6 @@ def _sample(tap: Classifier, images: Array, width: int) -> np.ndarray:
     parts = math.ceil(len(images) * jax.eval_shape(lambda x: tap(x), one).size / PATCH_VALUES)
     random, rows = np.random.default_rng(0), []
     for part in np.array_split(np.asarray(images), max(min(parts, len(images)), 1)):
-        patches = predict(tap, part).reshape(-1, width)
-        rows.append(patches[random.random(len(patches)) * parts < 1])
+        found = predict(tap, part).reshape(-1, width)
+        rows.append(found[random.random(len(found)) * parts < 1])
     return np.concatenate(rows)
-
-
-def _check_plain(module: Any, plain: Any, layer: str) -> None:
-    if not isinstance(module, plain) or module.feature_group_count != 1:
-        raise ValueError(f"{layer!r} is not a plain convolution: it is grouped or transposed")
-
-
-def _record_linen(classifier: Any, layer: str, images: jax.Array, seen: list[jax.Array]) -> None:
-    def intercept(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
-        module = context.module
-        if context.method_name == "__call__" and "/".join(module.path) == layer:
-            inputs = arguments[0] if arguments else keywords["inputs"]
-            if hasattr(module, "kernel_size"):
-                _check_plain(module, nn.Conv, layer)
-                inputs = _Patches(module)(inputs)
-            seen.append(inputs)
-        return call(*arguments, **keywords)
-
-    with nn.intercept_methods(intercept):
-        classifier(images)
-
-
-def _record_nnx(classifier: Any, layer: str, images: jax.Array, seen: list[jax.Array]) -> None:
-    def multiply(inputs: jax.Array, *arguments: Any, **keywords: Any) -> jax.Array:
-        seen.append(inputs)
-        return jax.lax.dot_general(inputs, *arguments, **keywords)
-
-    def convolve(inputs: jax.Array, kernel: jax.Array, *arguments: Any, **keywords: Any) -> Any:
-        exact: Any = keywords | {"precision": "highest"}
-        copier = _identity(kernel.shape[:-1]).astype(inputs.dtype)
-        seen.append(jax.lax.conv_general_dilated(inputs, copier, *arguments, **exact))
-        return jax.lax.conv_general_dilated(inputs, kernel, *arguments, **keywords)
-
-    nnx, model = sys.modules["flax.nnx"], classifier.module()
-    for path, module in nnx.iter_modules(model):
-        if "/".join(map(str, path)) != layer:
-            continue
-        if hasattr(module, "kernel_size"):
-            _check_plain(module, nnx.Conv, layer)
-            module.conv_general_dilated = convolve
-        else:
-            module.dot_general = multiply
-    model(images, **dict(classifier.options))

@@ -116,7 +116,8 @@ def matching_layer(params: Any, name: str, basis: Basis) -> Layer:
     if len(basis.mean) != len(layer.matrix):
         raise ValueError(
             f"{name!r} has {len(layer.matrix)} inputs but the basis has {len(basis.mean)} "
-            f"dimensions; fit it to that layer's inputs, from layer_inputs()"
+            f"dimensions; fit it to that layer's inputs, from layer_inputs(). A grouped or local "
+            "convolution, or a kernel with several output axes, fits no basis"
         )
     return layer
 

@@ -1,9 +1,12 @@
 """Finding and replacing layers in a parameter tree: dicts, FrozenDicts and NNX alike."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+
+from jaxtilt.modules import is_nnx
 
 Tree = TypeVar("Tree")
 
@@ -23,7 +26,7 @@ class Layer(NamedTuple):
 
 def layers(params: Any) -> dict[str, Layer]:
     """Every layer that has a ``kernel``, by full name."""
-    leaves = {_address(path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
+    leaves = _leaves(params)
     return {
         name: Layer(name, leaf, leaves.get((name, "bias")))
         for (name, role), leaf in leaves.items()
@@ -39,6 +42,36 @@ def dense_layer(params: Any, name: str) -> Layer:
 def linear_layer(params: Any, name: str) -> Layer:
     """As `dense_layer`, but a 2-D convolution or a patch embedding will do too."""
     return _find(params, name, {2: "dense layer", 4: "2-D convolution"})
+
+
+def obstacle(params: Any, layer: Layer) -> str | None:
+    """Why the layer is not ``rows @ layer.matrix + layer.bias``, as far as the tree shows it.
+
+    Linen variables hold only names and shapes. `layer_inputs` also tries the layer itself.
+    """
+    if _is_normalised(params, layer.name):
+        return "its kernel is normalised before use, by WeightNorm or SpectralNorm"
+    module = _nnx_module(params, layer.name)
+    kind = layer.name.rpartition("/")[2] if module is None else type(module).__name__
+    if "ConvTranspose" in kind:
+        return "it is a transposed convolution"
+    if "ConvLocal" in kind:
+        return "it is a local convolution, with other weights at each position"
+    if getattr(module, "feature_group_count", 1) != 1:
+        return "it is a grouped convolution"
+    several_axes = layer.bias is not None and layer.bias.size != layer.kernel.shape[-1]
+    if several_axes or layer.kernel.ndim not in (2, 4):
+        return (
+            f"its kernel of shape {layer.kernel.shape} is not one matrix from inputs to outputs, "
+            "as in attention, a DenseGeneral, a local or 1-D convolution, or layers stacked by "
+            "scan or vmap"
+        )
+    return None
+
+
+def unsupported(name: str, cause: str) -> ValueError:
+    """The error for a layer that only looks like a dense layer or a convolution."""
+    return ValueError(f"{name!r} is not a plain dense layer or 2-D convolution: {cause}")
 
 
 def with_layers(params: Tree, *changed: Layer) -> Tree:
@@ -62,22 +95,47 @@ def _find(params: Any, name: str, kinds: Mapping[int, str]) -> Layer:
     paths = {full: full.replace(".", "/") for full in known}
     matches = [full for full, path in paths.items() if path == wanted]
     matches = matches or [full for full, path in paths.items() if path.endswith(f"/{wanted}")]
-    choices = "; ".join(
-        f"the {kind}s are: "
-        + (", ".join(full for full in known if known[full].kernel.ndim == rank) or "none")
-        for rank, kind in kinds.items()
-    )
+
+    def choices() -> str:
+        plain = [layer for layer in known.values() if not obstacle(params, layer)]
+        return "; ".join(
+            f"the {kind}s are: "
+            + (", ".join(layer.name for layer in plain if layer.kernel.ndim == rank) or "none")
+            for rank, kind in kinds.items()
+        )
+
     if not matches:
-        raise ValueError(f"there is no layer {name!r}; {choices}")
+        raise ValueError(f"there is no layer {name!r}; {choices()}")
     if len(matches) > 1:
         raise ValueError(f"the layer name {name!r} is ambiguous; it matches: {', '.join(matches)}")
     layer = known[matches[0]]
+    if cause := obstacle(params, layer):
+        raise unsupported(name, f"{cause}; {choices()}")
     if layer.kernel.ndim not in kinds:
         raise ValueError(
             f"{name!r} is not a {' or a '.join(kinds.values())} (its kernel has shape "
-            f"{layer.kernel.shape}); {choices}"
+            f"{layer.kernel.shape}); {choices()}"
         )
     return layer
+
+
+def _is_normalised(params: Any, name: str) -> bool:
+    """Flax's wrappers hold the layer as ``layer_instance``, or variables named after its kernel."""
+    for owner, role in _leaves(params):
+        if role in ("scale", "u") and owner.endswith("/kernel"):
+            parts = owner.removeprefix("batch_stats/").split("/")[:-1]
+            if any(parts[:i] + parts[i + 1 :] == name.split("/") for i in range(len(parts))):
+                return True
+    return "layer_instance" in name.split("/")
+
+
+def _nnx_module(params: Any, name: str) -> Any:
+    modules = sys.modules["flax.nnx"].iter_modules(params) if is_nnx(params) else ()
+    return next((module for path, module in modules if "/".join(map(str, path)) == name), None)
+
+
+def _leaves(params: Any) -> dict[tuple[str, str], Any]:
+    return {_address(path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
 
 
 def _address(path: Any) -> tuple[str, str]:

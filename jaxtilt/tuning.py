@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax import linen as nn
 from jax.tree_util import Partial
 
 from jaxtilt import norms
+from jaxtilt.activations import check_layer
 from jaxtilt.checks import integer, number
 from jaxtilt.classifier import Classifier, as_classifier
 from jaxtilt.evaluation import evaluate
 from jaxtilt.images import Array
-from jaxtilt.modules import is_nnx
+from jaxtilt.modules import is_module, is_nnx
 from jaxtilt.pca import Basis
 from jaxtilt.prediction import correct, predict
 from jaxtilt.progress import progress
@@ -85,9 +85,10 @@ def strongest_tilt(
     def build(weights: Any) -> Classifier:
         if is_nnx(weights):
             return as_classifier(weights)
-        flax = isinstance(model, nn.Module) or is_nnx(model)
-        return as_classifier(model, weights) if flax else Partial(model, weights)
+        return as_classifier(model, weights) if is_module(model) else Partial(model, weights)
 
+    if is_module(model):
+        check_layer(build(params), layer, images)
     if labels is None:
         labels, original = predict(build(params), images).argmax(1), np.ones(len(images), bool)
     else:

@@ -81,7 +81,7 @@ def test_it_equals_the_dense_tilt_and_keeps_the_mean_output(use_bias):
 
 
 def test_grouped_convolutions_and_wrong_bases_are_refused():
-    with pytest.raises(ValueError, match="grouped or transposed"):
+    with pytest.raises(ValueError, match="grouped"):
         jt.layer_inputs(*built(groups=2), "Conv_0", IMAGES)
     with pytest.raises(ValueError, match=r"18 inputs.*layer_inputs"):
         jt.tilt(built()[1], "Conv_0", jt.fit_pca(IMAGES), d=2)

@@ -13,7 +13,7 @@ from jaxtilt.activations import layer_inputs
 from jaxtilt.checks import number
 from jaxtilt.classifier import as_classifier
 from jaxtilt.images import Array
-from jaxtilt.modules import mode_options
+from jaxtilt.modes import mode_options
 from jaxtilt.prediction import accuracy
 from jaxtilt.trees import dense_layer, with_layers
 

@@ -20,6 +20,7 @@ from jaxtilt.progress import progress
 from jaxtilt.rewriting import in_loop
 from jaxtilt.training.augmentation import augment
 from jaxtilt.training.blocks import block_length, guessed_seconds
+from jaxtilt.training.mode import check_mode, require_linen
 from jaxtilt.training.recipe import Recipe
 from jaxtilt.training.step import Batch, Totals, TrainState, init_state, train_step
 
@@ -74,8 +75,12 @@ def start(
 ) -> TrainState:
     """The state before the first step, with fresh weights or, to fine-tune, with `variables`."""
     count, *shape = checked(images).shape
-    state = _start(_Plan(model, recipe, count), key, np.zeros((1, *shape), np.uint8))
-    return state if variables is None else state._replace(variables=dict(variables))
+    image = np.zeros((1, *shape), np.float32)
+    require_linen(model)
+    if variables is None:
+        return _start(_Plan(model, recipe, count), key, image)
+    check_mode(model, variables, image, fresh=False)
+    return TrainState(dict(variables), recipe.build(count).init(variables["params"]), jnp.int32(0))
 
 
 def epochs(
@@ -97,8 +102,8 @@ def epochs(
 
     Args:
         key: a JAX random key.
-        model: a Linen module from float images to logits. It is called with ``train=True`` if it
-            takes that.
+        model: a Linen module from float images to logits. Its mode flags are set, under any usual
+            name, and all of its random streams get keys.
         images: uint8 or floats in [0, 1]. They stay on the devices in that dtype.
         labels: class numbers.
         recipe: how to train. Its batch is split over the devices, evenly or not.

@@ -9,12 +9,13 @@ import optax
 from flax import linen as nn
 
 from jaxtilt.classifier import as_logits
-from jaxtilt.modules import mode_options
+from jaxtilt.modes import in_mode
 from jaxtilt.rewriting import rewritten
+from jaxtilt.training.mode import apply_in_training, check_mode, require_linen
 
 
 class TrainState(NamedTuple):
-    """Everything that training changes. `variables` hold ``params`` and any ``batch_stats``."""
+    """Everything that training changes. `variables` hold ``params`` and any other collection."""
 
     variables: dict[str, Any]
     optimizer: Any
@@ -59,9 +60,11 @@ def init_state(
     key: jax.Array, model: nn.Module, optimizer: optax.GradientTransformation, images: jax.Array
 ) -> TrainState:
     """Fresh weights for images shaped like these."""
-    variables = dict(
-        model.init(key, jnp.zeros((1, *images.shape[1:]), jnp.float32), **mode_options(model))
-    )
+    require_linen(model)
+    image = jnp.zeros((1, *images.shape[1:]), jnp.float32)
+    with in_mode(model, train=False) as (module, flags):
+        variables = dict(module.init(key, image, **flags))
+    check_mode(model, variables, image, fresh=True)
     return TrainState(variables, optimizer.init(variables["params"]), jnp.int32(0))
 
 
@@ -77,15 +80,13 @@ def train_step(
     axis_name: str | None = None,
 ) -> tuple[TrainState, Totals]:
     """Update the weights on one batch. Inside a ``pmap``, give its `axis_name`."""
-    mutable = [name for name in state.variables if name != "params"]
     images = batch.images
     if batch.neighbours is not None:
         # Interleaved, so that each pair stays on its device.
         images = jnp.stack([images, batch.neighbours], 1).reshape(-1, *images.shape[1:])
 
     def objective(params: Any) -> tuple[jax.Array, tuple[jax.Array, Any]]:
-        options = {"rngs": {"dropout": key}, "mutable": mutable, **mode_options(model, train=True)}
-        apply = partial(model.apply, state.variables | {"params": params}, **options)
+        apply = partial(apply_in_training, key, model, state.variables | {"params": params})
         output, changed = rewritten(apply, images)
         logits, penalty = as_logits(output, len(images)), jnp.float32(0)
         if batch.neighbours is not None:
