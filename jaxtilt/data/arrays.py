@@ -1,6 +1,7 @@
 """Arrays of pixels as users save them, brought to (N, H, W, C) in uint8 or float32."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,6 +23,16 @@ def as_batch(array: np.ndarray) -> np.ndarray:
     """Give an array that holds a single image, (H, W) or (H, W, C), a batch axis."""
     single = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] in (1, 3, 4))
     return array[None] if single else array
+
+
+def alike(splits: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The images of several splits in one type, after checking that they have one shape."""
+    shapes = list(dict.fromkeys(images.shape[1:] for images in splits))
+    if len(shapes) > 1:
+        raise ValueError(f"training images have shape {shapes[0]} and test images {shapes[1]}")
+    if len({images.dtype for images in splits}) == 1:
+        return list(splits)
+    return [images / np.float32(255) if images.dtype == np.uint8 else images for images in splits]
 
 
 def _channels_last(array: np.ndarray) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 import hashlib
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+
+_MOST_LISTED = 20
 
 
 class Split(NamedTuple):
@@ -57,14 +59,19 @@ class Dataset:
                 raise ValueError(f"{self.name} has no training image of class {name!r}.")
         if not np.isin(self.test.labels, kept).any():
             raise ValueError(f"{self.name} has no test image of classes {', '.join(names)}.")
+        return self.relabel({old: new for new, old in enumerate(kept)}, names)
+
+    def relabel(self, labels: Mapping[int, int], classes: Sequence[str]) -> "Dataset":
+        """Give each label its new number among `classes`, and drop the images of any other."""
         new_label = np.full(len(self.classes), -1, np.int32)
-        new_label[kept] = np.arange(len(kept))
+        new_label[list(labels)] = list(labels.values())
 
-        def relabel(split: Split) -> Split:
-            labels = new_label[split.labels]
-            return _take(Split(split.images, labels), labels >= 0)
+        def changed(split: Split) -> Split:
+            split = Split(split.images, new_label[split.labels])
+            kept = split.labels >= 0
+            return split if kept.all() else _take(split, kept)
 
-        return Dataset(self.name, relabel(self.train), relabel(self.test), names)
+        return Dataset(self.name, changed(self.train), changed(self.test), tuple(classes))
 
     def hold_out(self, count: int) -> "Dataset":
         """Make `count` seeded training images the test split, to choose settings on."""
@@ -82,16 +89,15 @@ class Dataset:
 
     def label(self, entry: int | str) -> int:
         """The label of a class, given as for `select`."""
-        numbered = all(name.removeprefix("-").isdecimal() for name in self.classes)
         if isinstance(entry, str):
             known: Sequence[int | str] = self.classes
         else:
             entry = operator.index(entry)
-            known = [int(name) for name in self.classes] if numbered else range(len(self.classes))
+            known = numbers(self.classes) or range(len(self.classes))
         if entry not in known:
-            shown = ", ".join(self.classes[:20]) + (", ..." if len(self.classes) > 20 else "")
             raise ValueError(
-                f"{self.name} has no class {entry!r}. Its {len(self.classes)} classes are {shown}."
+                f"{self.name} has no class {entry!r}. Its {len(self.classes)} classes are "
+                f"{listed(self.classes)}."
             )
         return known.index(entry)
 
@@ -104,6 +110,22 @@ def partition(split: Split, count: int) -> tuple[Split, Split]:
     """
     order = _stratified_order(split.labels)
     return _take(split, order[: len(order) - count]), _take(split, order[len(order) - count :])
+
+
+def sample_rows(size: int, count: int | None) -> np.ndarray:
+    """At most `count` seeded rows out of `size`, in their order. None keeps all."""
+    return np.sort(_at_most(Split(np.arange(size), np.zeros(size, np.int32)), count).images)
+
+
+def numbers(names: Sequence[str]) -> list[int] | None:
+    """Class names as numbers, if all of them are."""
+    numeric = all(name.removeprefix("-").isdecimal() for name in names)
+    return [int(name) for name in names] if numeric else None
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few class names, for a message."""
+    return ", ".join(names[:_MOST_LISTED]) + (", ..." if len(names) > _MOST_LISTED else "")
 
 
 def _at_most(split: Split, count: int | None) -> Split:

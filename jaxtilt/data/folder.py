@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from jaxtilt.data.dataset import Dataset
+from jaxtilt.data.dataset import sample_rows
+from jaxtilt.data.decoding import Picture
 from jaxtilt.data.errors import reading
 from jaxtilt.data.labelling import as_labels, assemble, positions
-from jaxtilt.data.pictures import Picture, decode_all, decode_dataset
-from jaxtilt.data.split_names import TESTING, TRAINING, pick
+from jaxtilt.data.layout import Folder, find_splits
+from jaxtilt.data.listing import Listing
+from jaxtilt.data.pictures import decode_all
 
 # Pictures that cannot be decoded are listed too, so that they raise an error and do not vanish.
 _SUFFIXES = (
@@ -19,65 +22,31 @@ _SUFFIXES = (
 )
 _HIDDEN = (".", "__MACOSX", "@eaDir")  # Dot files, and the sidecars of macOS and Synology.
 
-Groups = dict[str, list[Path]]
 
-
-def load_folder(root: Path) -> Dataset:
-    """Load `root/CLASS/*`, or `root/train/CLASS/*` with a test split beside it."""
+def list_folder(root: Path) -> Listing:
+    """List `root/CLASS/*`, or such folders in splits, as in `root/train/CLASS/*`."""
     with reading(root):
-        layout = _splits(root)
-        names = [[name for name, group in groups.items() for _ in group] for groups in layout]
-        plan = assemble(root.resolve().name, positions([as_labels(np.array(n)) for n in names]))
-    files = [file for groups in layout for group in groups.values() for file in group]
-    return decode_dataset(plan, _pictures(files))
+        splits = find_splits(Folder(root, _list_pictures(root)))
+        if not any(splits):
+            raise ValueError("its images need one subfolder per class")
+        names = [[name for name, folder in split.items() for _ in folder.files] for split in splits]
+        train, test = positions([as_labels(np.array(part, str)) for part in names])
+        listing = assemble(root.resolve().name, train, test)
+    files = [file for split in splits for folder in split.values() for file in folder.files]
+    return replace(listing, pictures=_pictures(files))
 
 
-def read_pictures(path: Path) -> np.ndarray:
-    """Read one image file, or every image under a folder in the order of their paths."""
+def read_pictures(path: Path, max_side: int | None, limit: int | None) -> np.ndarray:
+    """Read one image file, or the images under a folder in the order of their paths."""
     with reading(path):
         files = _list_pictures(path) if path.is_dir() else [path]
         if not files:
             raise ValueError("it holds no image files")
-    return decode_all(_pictures(files))
+    return decode_all(_pictures([files[row] for row in sample_rows(len(files), limit)]), max_side)
 
 
 def _pictures(files: Sequence[Path]) -> list[Picture]:
     return [Picture(str(file), file) for file in files]
-
-
-def _splits(root: Path) -> list[Groups]:
-    """The files of each class, for the training split and for the test split if there is one."""
-    top = _group(root, _list_pictures(root))
-    if not top:
-        raise ValueError("it has no subfolders with images; make one per class")
-    inner = {name: _group(root / name, files) for name, files in top.items()}
-    train, test = pick(top, TRAINING), pick([name for name in top if inner[name]], TESTING)
-    # "train" can also be a class, as in CIFAR-100. A split has class folders of its own.
-    if train and len(inner[train]) > 1:
-        if not test and len(top) > 1:
-            raise ValueError(
-                f"it has {', '.join(top)}, but no test or val folder with class subfolders; make "
-                f"one, or give the path of {train} alone"
-            )
-        return [inner[name] for name in (train, test) if name]
-    if all(name.lower() in TRAINING + TESTING for name in top):
-        raise ValueError("it needs a train folder with one subfolder per class")
-    if len(shared := sorted(set.intersection(*map(set, inner.values())))) > 1:
-        raise ValueError(
-            f"the classes could be {', '.join(list(top)[:3])} or the folders inside them, such as "
-            f"{', '.join(shared[:3])}; use CLASS/image.png, or train/CLASS and test/CLASS"
-        )
-    return [top]
-
-
-def _group(folder: Path, files: Sequence[Path]) -> Groups:
-    """Group files by the subfolder of `folder` that they are under. Loose files have no group."""
-    depth = len(folder.parts)
-    groups: Groups = {}
-    for file in files:
-        if len(parts := file.parts) > depth + 1:
-            groups.setdefault(parts[depth], []).append(file)
-    return groups
 
 
 def _list_pictures(folder: Path, ancestors: tuple[Path, ...] = ()) -> list[Path]:

@@ -1,13 +1,13 @@
-"""Labels as users save them, and the step from labelled images to a `Dataset`."""
+"""Labels as users save them, and the step from labelled images to a `Listing`."""
 
 import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
-from jaxtilt.data.dataset import Dataset, Split, partition
-
-_TEST_SHARE = 0.2
+from jaxtilt.data.arrays import alike
+from jaxtilt.data.dataset import Dataset, Split, numbers
+from jaxtilt.data.listing import Listing, emptied
 
 
 def as_labels(array: np.ndarray) -> np.ndarray:
@@ -42,37 +42,23 @@ def positions(labels: Sequence[np.ndarray]) -> list[Split]:
     return list(map(Split, np.split(np.arange(ends[-1]), ends[:-1]), labels))
 
 
-def assemble(name: str, splits: Sequence[Split], classes: Sequence[str] | None = None) -> Dataset:
-    """Number the classes, check that the splits agree, and make a test split if there is none.
+def assemble(
+    name: str, train: Split | None, test: Split | None, classes: Sequence[str] | None = None
+) -> Listing:
+    """Number the classes, and check that the splits agree.
 
     Args:
         name: The data set's name.
-        splits: The training split, and the test split if there is one, with labels as
-            `as_labels` returns them.
+        train, test: The splits, with labels as `as_labels` returns them. One may be missing.
         classes: The names of labels 0, 1, ... By default, the distinct labels in order.
     """
+    splits = [train or emptied(test), test or emptied(train)]  # type: ignore[arg-type]
     for images, labels in splits:
         if len(images) != len(labels):
             raise ValueError(f"it has {len(labels)} labels for {len(images)} images")
-    if len({split.images.shape[1:] for split in splits}) > 1:
-        shapes = [split.images.shape[1:] for split in splits]
-        raise ValueError(f"training images have shape {shapes[0]} and test images {shapes[1]}")
-    if len({split.images.dtype for split in splits}) > 1:
-        splits = [Split(_as_floats(images), labels) for images, labels in splits]
     names, indices = _number_classes([split.labels for split in splits], classes)
-    numbered = [Split(split.images, labels) for split, labels in zip(splits, indices, strict=True)]
-    present = np.unique(indices[0])
-    if len(present) < 2:
-        raise ValueError(
-            f"training needs two or more classes, and it has only {names[present[0]]!r}"
-        )
-    if len(numbered) == 2:
-        return Dataset(name, numbered[0], numbered[1], names)
-    size = len(indices[0])
-    if size == len(present):
-        raise ValueError("it has one image per class, which leaves none to test on")
-    count = min(max(1, round(_TEST_SHARE * size)), size - len(present))
-    return Dataset(name, *partition(numbered[0], count), names)
+    train, test = map(Split, alike([split.images for split in splits]), indices)
+    return Listing(Dataset(name, train, test, names), ordered=classes is not None)
 
 
 def _number_classes(
@@ -81,13 +67,10 @@ def _number_classes(
     named = [labels.dtype.kind == "U" for labels in splits]
     if named[0] != named[-1]:
         raise ValueError("one split is labelled with names and the other with numbers")
-    if named[0] and (unseen := np.setdiff1d(splits[-1], splits[0])).size:
-        raise ValueError(f"the test class {str(unseen[0])!r} has no training images")
     distinct, inverse = np.unique(np.concatenate(splits), return_inverse=True)
     found = distinct.tolist()
     if classes is None:
-        numeric = all(str(label).removeprefix("-").isdecimal() for label in found)
-        order = sorted(found, key=int) if numeric else found
+        order = sorted(found, key=int) if numbers(list(map(str, found))) else found
         classes = [str(label) for label in order]
     else:
         order = list(classes if named[0] else range(len(classes)))
@@ -95,7 +78,7 @@ def _number_classes(
     if unknown := [label for label in found if label not in index]:
         raise ValueError(f"label {unknown[0]!r} is not one of its {len(classes)} named classes")
     labels = np.array([index[label] for label in found], np.int32)[inverse]
-    return tuple(classes), np.split(labels, [len(splits[0])])[: len(splits)]
+    return tuple(classes), np.split(labels, [len(splits[0])])
 
 
 def _tidy(name: str | bytes) -> str:
@@ -103,7 +86,3 @@ def _tidy(name: str | bytes) -> str:
     raw = name if isinstance(name, bytes) else name.encode(errors="surrogateescape")
     # macOS stores the accents in file names decomposed; typed ones are composed.
     return unicodedata.normalize("NFC", raw.decode(errors="backslashreplace")).strip()
-
-
-def _as_floats(images: np.ndarray) -> np.ndarray:
-    return images / np.float32(255) if images.dtype == np.uint8 else images

@@ -1,23 +1,37 @@
-"""The two entry points. Each imports only the reader that it needs."""
+"""The entry points."""
 
+import logging
+import operator
 import os
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 
-from jaxtilt.data.dataset import Dataset
-from jaxtilt.data.npz import load_npz, read_npz_images
+from jaxtilt.data.dataset import Dataset, listed, numbers
+from jaxtilt.data.folder import list_folder, read_pictures
+from jaxtilt.data.listing import Listing
+from jaxtilt.data.matching import match_classes
+from jaxtilt.data.npz import list_npz, read_npz_images
 from jaxtilt.data.public import load_public, load_sample
 from jaxtilt.data.sources import SOURCES
 
+_MOST_CLASSES = 2**15  # ImageNet-21k's fit. Larger numbers are names, not a model's outputs.
+_logger = logging.getLogger(__name__)
 _BY_PATH = {"npz": "an .npz file", "folder": "a folder of images", "tfds": "a TFDS name"}
 _NAMES = ("mnist_sample", *SOURCES, *_BY_PATH)
 
 
 def load(
-    name: str, *, dir: str | Path | None = None, path: str | Path | None = None, extra: bool = False
+    name: str,
+    *,
+    dir: str | Path | None = None,
+    path: str | Path | None = None,
+    extra: bool = False,
+    max_side: int | None = None,
+    model_classes: int | Sequence[str] | None = None,
 ) -> Dataset:
     """Load a labelled data set into memory.
 
@@ -28,6 +42,10 @@ def load(
             it. Defaults to `JAXTILT_DATA`, or else the user's data folder.
         path: The .npz file, the folder with one subfolder per class, or the TFDS name.
         extra: Add SVHN's 531,131 extra images to its training split.
+        max_side: Shrink larger images, as they are read, until their longer side is this long.
+        model_classes: The class names of a finished model, or its number of outputs. The labels
+            are then that model's, and the result has only a test split: the source's own, or else
+            all of its images.
 
     Raises:
         FileNotFoundError: A file is missing and could not be downloaded.
@@ -37,6 +55,35 @@ def load(
     >>> digits.train.images.shape, digits.classes
     ((800, 28, 28, 1), ('3', '7'))
     """
+    _check_positive(max_side=max_side)
+    listing = list_source(name, dir=dir, path=path, extra=extra, max_side=max_side)
+    only_to_test = listing.one_per_class or not len(listing.given.train.labels)
+    labels = None if listing.ordered else numbers(listing.given.classes)
+    if labels and labels[0] >= 0 and len(labels) <= labels[-1] < _MOST_CLASSES:
+        if only_to_test:
+            model_classes = labels[-1] + 1 if model_classes is None else model_classes
+        elif model_classes is None:
+            _logger.warning(
+                f"For training, the labels {listed(listing.given.classes)} are numbered from 0. "
+                "To keep them for a finished model, pass model_classes."
+            )
+    if model_classes is not None:
+        match = match_classes(listing, model_classes)
+        return listing.filled(listing.for_testing().relabel(match.labels, match.names), max_side)
+    part = listing.for_testing() if only_to_test else listing.for_training()
+    return listing.filled(part, max_side)
+
+
+def list_source(
+    name: str,
+    *,
+    dir: str | Path | None,
+    path: str | Path | None,
+    extra: bool,
+    max_side: int | None,
+    limit: int | None = None,
+) -> Listing:
+    """The source that `load` would read. `max_side` and `limit` say how much of it is wanted."""
     if name not in _NAMES:
         raise ValueError(f"Unknown data set {name!r}. Choose from {', '.join(_NAMES)}.")
     if extra and name != "svhn":
@@ -49,7 +96,8 @@ def load(
                 f"{name} takes no path: that is for {', '.join(_BY_PATH)}. To move the data "
                 "folder, set dir."
             )
-        return load_sample() if name == "mnist_sample" else load_public(name, root, extra)
+        public = load_sample() if name == "mnist_sample" else load_public(name, root, extra)
+        return Listing(public, ordered=True, public=True)
     if not path:
         raise ValueError(f"{name} data needs a path: {_BY_PATH[name]}.")
     if name == "tfds":
@@ -57,31 +105,38 @@ def load(
             raise ValueError(
                 'Reading TFDS sets needs an extra. In the checkout: pip install ".[tfds]"'
             )
-        from jaxtilt.data.tfds import load_tfds
+        from jaxtilt.data.tfds import list_tfds
 
-        return load_tfds(str(path), root)
+        return list_tfds(str(path), root, max_side, limit)
     path = _existing(path)
     if path.is_dir() != (name == "folder"):
         raise ValueError(f"{name} data needs {_BY_PATH[name]}, and {path} is not one.")
-    if name == "npz":
-        return load_npz(path)
-    from jaxtilt.data.folder import load_folder
-
-    return load_folder(path)
+    return list_npz(path) if name == "npz" else list_folder(path)
 
 
-def read_images(path: str | Path) -> np.ndarray:
+def read_images(
+    path: str | Path, *, max_side: int | None = None, limit: int | None = None
+) -> np.ndarray:
     """Read unlabelled images from an image file, a folder of them, or an .npz.
+
+    Args:
+        path: What to read. An .npz gives the images of all of its splits.
+        max_side: As for `load`.
+        limit: Read only a seeded choice of this many images.
 
     Returns:
         Shape (N, H, W, C), as in `Split.images`. Image files give C = 1 if every pixel is grey.
     """
+    _check_positive(max_side=max_side, limit=limit)
     path = _existing(path)
-    if path.suffix.lower() == ".npz":
-        return read_npz_images(path)
-    from jaxtilt.data.folder import read_pictures
+    read = read_npz_images if path.suffix.lower() == ".npz" else read_pictures
+    return read(path, max_side, limit)
 
-    return read_pictures(path)
+
+def _check_positive(**values: int | None) -> None:
+    for name, value in values.items():
+        if value is not None and operator.index(value) < 1:
+            raise ValueError(f"{name} must be at least 1; got {value}.")
 
 
 def _existing(path: str | Path) -> Path:

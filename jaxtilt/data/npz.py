@@ -9,42 +9,54 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from jaxtilt.data.arrays import as_batch, as_images
-from jaxtilt.data.dataset import Dataset, Split
+from jaxtilt.data.arrays import alike, as_batch, as_images
+from jaxtilt.data.dataset import Split, sample_rows
 from jaxtilt.data.errors import reading
 from jaxtilt.data.labelling import as_labels, assemble
+from jaxtilt.data.listing import Listing
+from jaxtilt.data.resizing import shrunk
 from jaxtilt.data.split_names import TESTING, TRAINING, pick
 
 _IMAGES = "x|images?|imgs?|data|inputs?|features|arr_0"
 _LABELS = "y|labels?|targets?|arr_1"
+_ROLES = (_IMAGES, _LABELS)
+_TRAIN = "|".join([*TRAINING, ""])  # Arrays with no split in their names count as training.
 _CLASSES = ("class_names", "classes", "label_names", "target_names")
 
 
-def load_npz(file: Path) -> Dataset:
-    """Load labelled images, with or without a test split."""
+def list_npz(file: Path) -> Listing:
+    """Read labelled images: a training split, a test split, or both."""
     with _opened(file) as arrays:
         if "arr_2" in arrays:
             raise ValueError(
                 "its arrays have no names; save them as x_train, y_train, x_test and y_test"
             )
-        tests = [word for word in TESTING if _matches(arrays, f"{_IMAGES}|{_LABELS}", word)]
-        words = ["|".join(TRAINING) + "|", *tests[:1]]
-        keys = [
-            (_required(arrays, _IMAGES, word), _required(arrays, _LABELS, word)) for word in words
-        ]
-        labels = [_array(arrays, key) for _, key in keys]
-        splits = [
-            Split(as_images(_array(arrays, key)), as_labels(raw))
-            for (key, _), raw in zip(keys, labels, strict=True)
-        ]
-        return assemble(file.stem, splits, _classes(arrays, labels[0]))
+
+        def split(word: str) -> Split:
+            images, labels = (_array(arrays, _required(arrays, role, word)) for role in _ROLES)
+            return Split(as_images(images), as_labels(labels))
+
+        labelled = [word for word in TESTING if _matches(arrays, _LABELS, word)]
+        tests = labelled or [word for word in TESTING if _matches(arrays, _IMAGES, word)]
+        if tests and not any(_matches(arrays, role, _TRAIN) for role in _ROLES):
+            word, train, test = tests[0], None, split(tests[0])
+        else:
+            word, train, test = _TRAIN, split(_TRAIN), split(tests[0]) if tests else None
+        labels = _array(arrays, _required(arrays, _LABELS, word))
+        return assemble(file.stem, train, test, _classes(arrays, labels))
 
 
-def read_npz_images(file: Path) -> np.ndarray:
-    """Read unlabelled images: an archive's only array, or the one that is named like images."""
+def read_npz_images(file: Path, max_side: int | None, limit: int | None) -> np.ndarray:
+    """Read unlabelled images: an archive's only array, or the images of all of its splits."""
     with _opened(file) as arrays:
-        key = next(iter(arrays)) if len(arrays) == 1 else _required(arrays, _IMAGES, "")
-        return as_images(as_batch(_array(arrays, key)))
+        words = [word for word in (_TRAIN, *TESTING) if _matches(arrays, _IMAGES, word)]
+        if len(arrays) == 1:
+            keys = list(arrays)
+        else:
+            keys = [_required(arrays, _IMAGES, word) for word in words or [_TRAIN]]
+        parts = alike([as_images(as_batch(_array(arrays, key))) for key in keys])
+    images = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return shrunk(images if limit is None else images[sample_rows(len(images), limit)], max_side)
 
 
 @contextmanager

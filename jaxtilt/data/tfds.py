@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,41 +14,49 @@ from tensorflow_datasets.core.read_only_builder import builder_from_files
 from tensorflow_datasets.core.registered import DatasetNotFoundError
 from tensorflow_datasets.proto import tf_example_pb2
 
-from jaxtilt.data.dataset import Dataset
+from jaxtilt.data.decoding import Picture
 from jaxtilt.data.errors import reading
 from jaxtilt.data.labelling import assemble, positions
-from jaxtilt.data.pictures import Picture, check_size, decode_all, decode_dataset
+from jaxtilt.data.listing import Listing
+from jaxtilt.data.pictures import check_size, decode_all
 from jaxtilt.data.split_names import TESTING, TRAINING, pick
 
 _BATCH = 1024  # Records per read.
 
 
-def load_tfds(name: str, root: Path) -> Dataset:
-    """Load a prepared set from `root`, or else from TFDS's own folder. Nothing is downloaded."""
+def list_tfds(name: str, root: Path, max_side: int | None, limit: int | None) -> Listing:
+    """List a prepared set in `root`, or else in TFDS's own folder. Nothing is downloaded."""
     builder = _builder(name, [root, Path(tfds.core.constants.DATA_DIR).expanduser()])
     info = builder.info
     with reading(builder.data_dir):
         image = _feature(info, tfds.features.Image, "image")
         label = _feature(info, tfds.features.ClassLabel, "label")
         train = pick(info.splits, TRAINING)
-        if train is None:
-            raise ValueError(f"none of its splits ({', '.join(info.splits)}) is called train")
+        tests = list(filter(None, (pick(info.splits, [word]) for word in TESTING)))
+        if train is None and not tests:
+            raise ValueError(
+                f"none of its splits ({', '.join(info.splits)}) is called train or test"
+            )
         if info.features[image].np_dtype == np.float32:
             raise ValueError("its images are floats with no fixed range; save them as an .npz")
         # A few images settle most refusals, before hundreds of gigabytes are read.
-        first, _ = _parse(islice(_records(builder, train), 32), train, image, label)
-        check_size(info.splits[train].num_examples, *decode_all(first).shape[1:])
+        main = train or tests[0]
+        first, _ = _parse(islice(_records(builder, main), 32), main, image, label)
+        count = info.splits[main].num_examples
+        check_size(min(count, limit or count), *decode_all(first, max_side).shape[1:])
 
-        pictures, labels = _parse(_records(builder, train), train, image, label)
-        split_labels = [labels]
-        for test in filter(None, (pick(info.splits, [word]) for word in TESTING)):
-            more, labels = _parse(_records(builder, test), test, image, label)
-            if (labels >= 0).any():  # A test split whose labels are secret has -1 throughout.
-                pictures += more
-                split_labels.append(labels)
+        pictures, labels = _parse(_records(builder, train) if train else (), main, image, label)
+        test_labels = labels[:0]
+        for test in tests:
+            more, found = _parse(_records(builder, test), test, image, label)
+            if (found >= 0).any():  # A test split whose labels are secret has -1 throughout.
+                pictures, test_labels = pictures + more, found
                 break
-        plan = assemble(name, positions(split_labels), info.features[label].names)
-        return decode_dataset(plan, pictures)
+        if not pictures:
+            raise ValueError("none of its images has a label")
+        training, testing = positions([labels, test_labels])
+        listing = assemble(name, training, testing, info.features[label].names)
+        return replace(listing, pictures=pictures)
 
 
 def _builder(name: str, folders: Sequence[Path]) -> Any:

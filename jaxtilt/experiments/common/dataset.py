@@ -1,12 +1,13 @@
 """The `data` settings: which images an experiment trains and measures on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
 from jaxtilt import data
 from jaxtilt.checks import integer
+from jaxtilt.data.listing import Listing
+from jaxtilt.data.loading import list_source
 
 _LIMITS = ("hold_out", "max_train", "max_test", "max_side")
 
@@ -25,6 +26,7 @@ class DataConfig:
         test set. Use it whenever you choose a setting, such as k, by its result.
       max_train, max_test: keep at most this many images, for quick runs.
       max_side: shrink larger images, in proportion, until their longer side has this many pixels.
+        Pictures of several shapes each give their central square.
     """
 
     name: str
@@ -43,17 +45,28 @@ class DataConfig:
                 integer(f"data.{key}", getattr(self, key), 1)
 
     def load(self) -> data.Dataset:
-        """Reads the set, then selects classes, holds images out and applies the limits."""
-        dataset = data.load(self.name, dir=self.dir, path=self.path, extra=self.extra)
-        if self.classes is not None:
-            dataset = dataset.select(self.classes)
+        """The data to train a model on and to measure it, with its classes numbered from 0."""
+        listing = self.listing()
+        dataset = listing.for_training()
+        return self.read(listing, dataset if self.classes is None else dataset.select(self.classes))
+
+    def listing(self) -> Listing:
+        """The source, with no picture decoded yet."""
+        source = {"dir": self.dir, "path": self.path}
+        return list_source(
+            self.name, **source, extra=self.extra, max_side=self.max_side, limit=self.max_train
+        )
+
+    def read(self, listing: Listing, part: data.Dataset) -> data.Dataset:
+        """Holds images out of a part of `listing`, applies the limits, and reads what is left."""
         if self.hold_out is not None:
-            dataset = dataset.hold_out(self.hold_out)
-        dataset = dataset.limit(self.max_train, self.max_test)
-        if self.max_side is None or self.max_side >= max(dataset.train.images.shape[1:3]):
-            return dataset
-        train, test = (_shrunk(split, self.max_side) for split in (dataset.train, dataset.test))
-        return replace(dataset, train=train, test=test)
+            part = part.hold_out(self.hold_out)
+        return listing.filled(part.limit(self.max_train, self.max_test), self.max_side)
+
+    def read_images(self, path: str) -> np.ndarray:
+        """Unlabelled images in place of this data, within its limits."""
+        limit = self.max_train + self.max_test if self.max_train and self.max_test else None
+        return data.read_images(path, max_side=self.max_side, limit=limit)
 
     @property
     def measured_on(self) -> str:
@@ -72,14 +85,3 @@ def require_victims(dataset: data.Dataset, target: int) -> None:
             f"Every test image is already in the target class, {dataset.classes[target]!r}; "
             "choose another target, or measure on more images, as with data.hold_out=100."
         )
-
-
-def _shrunk(split: data.Split, side: int) -> data.Split:
-    count, *sides, channels = split.images.shape
-    height, width = (max(round(length * side / max(sides)), 1) for length in sides)
-    images = np.empty((count, height, width, channels), split.images.dtype)
-    # Plane by plane, which suits any number of channels, and floats as well as bytes.
-    for row, channel in np.ndindex(count, channels):
-        plane = Image.fromarray(split.images[row, ..., channel])
-        images[row, ..., channel] = plane.resize((width, height), Image.Resampling.BILINEAR)
-    return data.Split(images, split.labels)
