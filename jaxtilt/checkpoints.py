@@ -15,6 +15,7 @@ from jaxtilt.backdoor import Backdoor
 from jaxtilt.classifier import Classifier, as_classifier
 from jaxtilt.models import ModelConfig
 from jaxtilt.pca import Basis
+from jaxtilt.store.files import ForeignFileError
 
 MODEL_FILE = "model.safetensors"
 
@@ -53,7 +54,21 @@ class Model:
 def load_model(path: str | Path) -> Model:
     """The model in a file, or in the output folder of a training run."""
     path = Path(path).expanduser()
-    return Model.unpack(store.load(path / MODEL_FILE if path.is_dir() else path, "model"))
+    if path.is_dir():
+        if not (path / MODEL_FILE).is_file():
+            others = ", ".join(sorted(file.name for file in path.glob("*.safetensors")))
+            advice = f"give one of its files: {others}" if others else "experiment=train saves one"
+            raise FileNotFoundError(f"The folder {path} holds no {MODEL_FILE}; {advice}.")
+        path /= MODEL_FILE
+    if not path.exists():
+        raise FileNotFoundError(f"There is no model at {path.absolute()}: it does not exist.")
+    try:
+        return Model.unpack(store.load(path, "model"))
+    except ForeignFileError as error:
+        raise ValueError(
+            f"{error}. A checkpoint is a model that jaxtilt saved. For any other, write a function "
+            "that builds it in JAX (classifier._target_), or use load_pretrained."
+        ) from None
 
 
 def load_classifier(path: str | Path) -> Classifier:

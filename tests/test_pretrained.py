@@ -85,7 +85,7 @@ def vit(tmp_path):
     config = {
         "architectures": ["ViTForImageClassification"],
         "hidden_act": "gelu",
-        "id2label": dict.fromkeys("012", "a class"),
+        "id2label": {"2": "emu", "0": "cat", "1": "dog"},
         "image_size": 8,
         "patch_size": 4,
         "hidden_size": 6,
@@ -112,6 +112,11 @@ def test_resnet(tmp_path, monkeypatch, bottleneck):
     save_file(weights, tmp_path / "model.safetensors")
     classifier = jt.as_classifier(*jt.load_pretrained(tmp_path))
     np.testing.assert_allclose(jt.predict(classifier, IMAGES), expected, atol=1e-3)
+    with pytest.raises(ValueError, match="3 channels"):
+        jt.predict(classifier, IMAGES[..., :1])
+    save_file(weights | {"layer1.1.conv1.weight": np.ones(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match=r"unused, such as layer1\.1"):
+        jt.load_pretrained(tmp_path)
 
 
 def test_vit_and_the_name_of_its_patch_embedding(tmp_path, vit):
@@ -119,6 +124,42 @@ def test_vit_and_the_name_of_its_patch_embedding(tmp_path, vit):
     np.testing.assert_allclose(jt.predict(jt.as_classifier(*model), IMAGES), vit[1], atol=1e-4)
     patches = jt.layer_inputs(*model, "projection", IMAGES)
     np.testing.assert_allclose(patches[1], (IMAGES[0, :4, 4:].ravel() - 0.4) / 0.2, atol=1e-5)
+
+
+def change(file, **settings):
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+
+
+@pytest.mark.parametrize(
+    ("settings", "mean", "deviation"),
+    [
+        ({"do_rescale": False, "image_mean": 102, "image_std": 51}, 0.4, 0.2),
+        ({"rescale_factor": 2 / 255, "image_mean": [0.8] * 3, "image_std": 0.4}, 0.4, 0.2),
+        ({"do_rescale": False, "do_normalize": False}, 0, 1 / 255),
+        ({"image_mean": None, "image_std": None}, 0.5, 0.5),
+    ],
+)
+def test_a_processors_own_scaling(tmp_path, vit, settings, mean, deviation):
+    change(tmp_path / "preprocessor_config.json", **settings)
+    change(tmp_path / "config.json", image_size=[8, 8], patch_size=[4, 4])
+    model = jt.load_pretrained(tmp_path)
+    assert model.module.mean == pytest.approx([mean] * 3)
+    assert model.module.deviation == pytest.approx([deviation] * 3)
+    assert model.classes == ("cat", "dog", "emu")
+
+
+def test_a_vit_with_no_qkv_bias_and_an_idle_pooler(tmp_path, vit):
+    biases = [key for key in vit[0] if "attention.attention" in key and key.endswith("bias")]
+    change(tmp_path / "config.json", qkv_bias=False)
+    with pytest.raises(ValueError, match=r"3 of its weights unused, such as .*key\.bias"):
+        jt.load_pretrained(tmp_path)
+    kept = {key: value for key, value in vit[0].items() if key not in biases}
+    save_file(kept | {"vit.pooler.dense.bias": np.ones(6)}, tmp_path / "model.safetensors")
+    expected = torch_vit(Weights(kept | dict.fromkeys(biases, 0)), IMAGES.astype(float))
+    classifier = jt.as_classifier(*jt.load_pretrained(tmp_path))
+    np.testing.assert_allclose(jt.predict(classifier, IMAGES), expected, atol=1e-4)
+    with pytest.raises(ValueError, match=r"height and width \(8, 8\)"):
+        jt.predict(classifier, IMAGES[:, :4])
 
 
 def test_faulty_folders_name_their_cause(tmp_path, vit):

@@ -1,6 +1,8 @@
 import errno
 import json
 import os
+import pickle
+import zipfile
 from pathlib import Path
 
 import chex
@@ -53,6 +55,22 @@ def test_a_bad_file_is_named_and_is_a_cache_miss(tmp_path, damage, cause):
     with pytest.raises(ValueError, match=cause):
         jt.load_basis(path)
     assert store.fetch(path, "basis") is None
+
+
+def test_what_is_no_checkpoint_is_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "new.pt", "w") as archive:
+        archive.writestr("new/data.pkl", "")
+    (tmp_path / "old.pth").write_bytes(pickle.dumps({"weight": [0.0] * 9}, protocol=2))
+    safetensors.numpy.save_file({"a": np.ones(1)}, tmp_path / "hub.safetensors", {"format": "pt"})
+    for name, cause in {
+        "new.pt": "a PyTorch file",
+        "old.pth": "pickle",
+        "hub.safetensors": "not written",
+    }.items():
+        with pytest.raises(ValueError, match=f"{cause}.*classifier._target_"):
+            jt.load_model(tmp_path / name)
+    with pytest.raises(FileNotFoundError, match=r"no model\.safetensors; .* hub\.safetensors"):
+        jt.load_model(tmp_path)
 
 
 def test_cache_entries_follow_settings_and_arrays(tmp_path, monkeypatch):

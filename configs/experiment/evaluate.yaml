@@ -11,7 +11,7 @@ defaults:
 experiment: evaluate
 checkpoint: null # a model file or a training run's folder, in place of model and recipe
 attack:
-  images: 500
+  images: null # all of them for a finished model, and 500 for one that is trained here
   norm: [linf, l2, l0]
   epsilon: null # such as 8/255, in one norm; without it, the smallest distances
   effort: 1

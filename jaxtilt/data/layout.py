@@ -7,7 +7,8 @@ from typing import NamedTuple
 from jaxtilt.data.split_names import TESTING, TRAINING, UNLABELLED, mentions, pick
 
 _SPLITS = (*TRAINING, *TESTING)
-_NO_CLASS = ("images", "imgs", "data")
+# Alone in a split, these hold unlabelled images: other loaders demand a subfolder.
+_NO_CLASS = ("images", "imgs", "data", "unknown", "all", "all_classes")
 
 
 class Folder(NamedTuple):
@@ -79,12 +80,7 @@ def _named_splits(folder: Folder, both: bool = False) -> tuple[Classes, Classes]
 def _split(top: Classes, spellings: Sequence[str], known: Collection[str]) -> Classes:
     """The classes of the split that is called one of `spellings`; none if it is unlabelled."""
     found = {name: _classes(top[name], known) for name in top if mentions(name, spellings)}
-    # Loaders that need class folders have led people to put unlabelled images in test/unknown.
-    found = {
-        name: classes
-        for name, classes in found.items()
-        if classes and (len(classes) > 1 or not known or set(classes) <= set(known))
-    }
+    found = {name: classes for name, classes in found.items() if classes}
     if exact := pick(found, spellings):
         return found[exact]
     if len(found) > 1 and max(map(len, found.values())) > 1:
@@ -101,7 +97,8 @@ def _classes(folder: Folder, known: Collection[str] = ()) -> Classes:
     if name in known:
         return top
     inner = _classes(only, known) if _mostly_nested(only) else {}
-    return inner or ({} if mentions(name, _SPLITS) or name.lower() in _NO_CLASS else top)
+    no_class = mentions(name, _SPLITS + UNLABELLED) or name.lower() in _NO_CLASS
+    return inner or ({} if no_class else top)
 
 
 def _mostly_nested(folder: Folder) -> bool:

@@ -24,11 +24,13 @@ class Match(NamedTuple):
         names: A name for each of the model's outputs.
         assumed: Whether it rests on a convention, such as alphabetical order, which the model's
             answers should bear out.
+        by_number: Whether the numbers in a user's file were taken for the model's.
     """
 
     labels: dict[int, int]
     names: tuple[str, ...]
     assumed: bool
+    by_number: bool = False
 
 
 def match_classes(
@@ -52,9 +54,7 @@ def match_classes(
         if not used or len(set(used)) < len(used):
             raise ValueError(f"Select one or more classes, each once; got {list(chosen)}.")
     names = [data.classes[label] for label in used]
-    # Labels in a user's file are only numbers, unless the model's classes are named by numbers too.
-    only_numbers = numbers(names) is not None and not listing.public and not numbers(known)
-    by_name = [_find(name, known) for name in names] if known and not only_numbers else []
+    by_name = [_find(name, known) for name in names] if known else []
 
     def matched(labels: Sequence[int | None], assumed: bool = False) -> Match:
         given = dict(zip(labels, names, strict=True))
@@ -63,6 +63,8 @@ def match_classes(
 
     if by_name and None not in by_name:
         return matched(by_name)
+    if numbers(names) and not listing.public and not numbers(known):
+        by_name = []  # The labels in a user's file are only numbers, and the model's names are not.
     agrees = all(found in (None, place) for place, found in enumerate(by_name))
     if chosen is not None and len(used) == count and agrees:
         return matched(range(count))
@@ -74,12 +76,12 @@ def match_classes(
             f"model's: {listed(known)}. Choose the model's data with data=, keep some classes with "
             "data.classes, or give the model's outputs the data's names with class_names."
         )
-    complete = len(data.classes) == count
-    if listing.ordered and complete:
-        return matched(used)
+    if len(data.classes) == count:
+        stated = listing.ordered or numbers(data.classes) == list(range(count))
+        return matched(used, assumed=not stated)
     if (labels := numbers(names)) and 0 <= min(labels) <= max(labels) < count:
-        return matched(labels)
-    if complete or (listing.ordered and max(used) < count):
+        return matched(labels)._replace(by_number=not listing.public)
+    if listing.ordered and max(used) < count:
         return matched(used, assumed=True)
     for source in SOURCES.values():
         if len(source.classes) == count and not labels:

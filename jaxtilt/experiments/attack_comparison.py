@@ -49,7 +49,7 @@ class Config(SubjectSettings):
 
 def run(config: Config) -> Result:
     """Compare the attacks on the paper's network, a checkpoint or the user's own classifier."""
-    dataset = config.data.load()
+    dataset = config.dataset(with_training=False)
     subject = config.subject(dataset)
     comparison = compare(subject.classifier, *dataset.test, config.attack, config.seed)
     rows = comparison.rows(config.seed)

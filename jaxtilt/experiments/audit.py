@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtilt import auditing, data, norms, store
+from jaxtilt import auditing, norms, store
 from jaxtilt.auditing import Audit
 from jaxtilt.auditing.gradients import FEWEST_IMAGES
 from jaxtilt.checks import integer, number
@@ -96,7 +96,7 @@ class _Version(NamedTuple):
 
 def run(config: Config) -> Result:
     """Audit, repair what the weights show, and filter what is left."""
-    dataset = config.data.load() if config.images is None else _unlabelled(config.images)
+    dataset = config.dataset() if config.images is None else _unlabelled(config, config.images)
     if len(dataset.test.labels) < FEWEST_IMAGES:
         raise ValueError(
             f"An audit measures on at least {FEWEST_IMAGES} images, and {dataset.name} gives "
@@ -165,15 +165,16 @@ def run(config: Config) -> Result:
     )
 
 
-def _unlabelled(path: str) -> Dataset:
-    images = data.read_images(path)
+def _unlabelled(config: Config, path: str) -> Dataset:
+    images = config.read_images(path)
     if len(images) < 2 * FEWEST_IMAGES:
         raise ValueError(
             f"An audit needs at least {2 * FEWEST_IMAGES} images; {path} has {len(images)}."
         )
     everything = Split(images, np.zeros(len(images), np.int32))
     held = min(max(len(images) // 4, FEWEST_IMAGES), 1000)
-    return Dataset(path, everything, everything, ()).hold_out(held)
+    dataset = Dataset(path, everything, everything, ()).hold_out(config.data.hold_out or held)
+    return dataset.limit(config.data.max_train, config.data.max_test)
 
 
 def _save(subject: Subject, weights: Any, path: Path) -> None:

@@ -24,8 +24,10 @@ from jaxtilt.experiments.figures.evaluate import Evaluated
 from jaxtilt.experiments.figures.parts import NORM_NAMES
 from jaxtilt.experiments.measures.intervals import with_interval
 from jaxtilt.images import to_uint8
+from jaxtilt.prediction import accuracy
 from jaxtilt.report import Result, Row
 
+_SAMPLE = 500  # How many images are attacked by default, if the model is trained here.
 _GLOSSARY = {
     "norm": "For pixels in [0, 1]. L0 counts values, so a colour pixel can count three times.",
     "attack": "Each row includes the attacks above it. The last is the robust accuracy.",
@@ -45,21 +47,23 @@ class EvaluationConfig:
     """What to measure.
 
     Attributes:
-        images: how many images to attack.
+        images: how many images to attack. By default all of them, or 500 if the model is trained
+            here.
         norm: one norm or several.
         epsilon: radii in one norm, as numbers or fractions such as 8/255. Without any, the
             smallest distances are found.
         effort, eight_bit: see `jaxtilt.evaluate`.
     """
 
-    images: int
+    images: int | None
     norm: tuple[Literal["linf", "l2", "l0"], ...]
     epsilon: tuple[float | str, ...] | None = None
     effort: int = 1
     eight_bit: bool = False
 
     def __post_init__(self) -> None:
-        integer("attack.images", self.images, 1)
+        if self.images is not None:
+            integer("attack.images", self.images, 1)
         integer("attack.effort", self.effort, 1, MOST_EFFORT)
         distinct("attack.norm", self.norm)
         if not self.radii:
@@ -92,11 +96,13 @@ class Config(SubjectSettings):
 
 def run(config: Config) -> Result:
     """Evaluate a model that is trained here, a checkpoint, or the user's own classifier."""
-    dataset, settings = config.data.load(), config.attack
-    subject, sample = config.subject(dataset), dataset.limit(test=settings.images).test
+    dataset, settings = config.dataset(with_training=False), config.attack
+    subject = config.subject(dataset)
+    sample = dataset.limit(test=settings.images or (None if config.finished else _SAMPLE)).test
+    clean = accuracy(subject.classifier, *sample, jax.random.key(config.seed))
     radii: list[float | None] = [*sorted(set(settings.radii))]
     measured = [
-        _measure(subject.classifier, sample, norm, epsilon, config)
+        _measure(subject.classifier, sample, clean, norm, epsilon, config)
         for norm in settings.norm
         for epsilon in radii or [None]
     ]
@@ -107,10 +113,12 @@ def run(config: Config) -> Result:
     else:
         found = (f"{r['median']:.3g} in {m.label}" for r, m in zip(last, measured, strict=True))
         finding = f"The median distance to a wrong class is {', '.join(found)}."
+    attacked, given = len(sample.labels), len(dataset.test.labels)
+    among = f" (out of {given}; see attack.images)" if attacked < given else ""
     return Result(
         title=f"The robustness of {subject.name}, on {dataset.name}",
-        summary=f"Of {len(sample.labels)} {config.data.measured_on}, "
-        f"{last[0]['clean_accuracy']:.1%} are classified correctly. {finding}{_warning(measured)}",
+        summary=f"Of {attacked} {config.data.measured_on}{among}, "
+        f"{clean:.1%} are classified correctly. {finding}{_warning(measured)}",
         threat_model="The attacker knows the weights and perturbs one image within [0, 1], "
         + ("keeping to 8-bit values" if settings.eight_bit else "with no rounding to 8 bits")
         + ", until any wrong class has the highest logit. Accuracies and distances are upper "
@@ -127,14 +135,19 @@ def run(config: Config) -> Result:
 
 
 def _measure(
-    classifier: Classifier, sample: Split, norm: str, epsilon: float | None, config: Config
+    classifier: Classifier,
+    sample: Split,
+    clean_accuracy: float,
+    norm: str,
+    epsilon: float | None,
+    config: Config,
 ) -> Evaluated:
     options: dict[str, Any] = {"effort": config.attack.effort, "eight_bit": config.attack.eight_bit}
     rows: list[Row] = []
     key, seed = jax.random.key(config.seed), config.seed
     for name, outcome in stages(key, classifier, *sample, norm, epsilon, **options):
         row: dict[str, Any] = {"norm": norm}
-        clean = {"clean_accuracy": (outcome.distance > 0).mean()}
+        clean = {"clean_accuracy": clean_accuracy}
         if epsilon is None:
             row |= clean | with_interval("median", norms.median, outcome.distance, seed=seed)
             row["success_rate"] = outcome.success.mean()

@@ -84,7 +84,7 @@ class Config(SubjectSettings):
 
 def run(config: Config) -> Result:
     """Attack each defence plainly, diagnose it, and attack it again through its counter."""
-    dataset = config.data.load()
+    dataset = config.dataset(with_training="purifier" in config.defences)
     attacked, key = dataset.limit(test=config.attack.images).test, jax.random.key(config.seed)
     builders, basis_reused = _builders(config, dataset)
     # A model that is trained here sees resized images, so that it suits every defence.

@@ -57,7 +57,7 @@ class Config(SubjectSettings):
 
 def run(config: Config) -> Result:
     """Measure each decoder on pairs of test images, alone and before the classifier."""
-    dataset = config.data.load()
+    dataset = config.dataset()
     size = dataset.test.images[0].size
     strengths = config.tilt.d or sorted({max(size // part, 1) for part in (192, 48, 12, 3)})
     integer(f"tilt.d, for images of {size} values,", max(strengths), 0, size // 2)

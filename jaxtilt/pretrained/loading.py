@@ -1,7 +1,7 @@
 """Reading a model's config and safetensors file, and putting PyTorch's weights in Flax's layout."""
 
 import json
-from collections.abc import Callable
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors
-import safetensors.numpy
 from flax import linen as nn
 
-from jaxtilt.pretrained.resnet import ARCHITECTURES, ResNet
-from jaxtilt.pretrained.vit import ViT
+from jaxtilt.data.errors import reading
+from jaxtilt.pretrained.configs import describe
+from jaxtilt.store.files import as_array
 
 TORCH_NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+# Weights that take no part in classifying an image.
+_UNUSED = re.compile(r".*\.num_batches_tracked|pooler\..*|embeddings\.mask_token")
 
 
 class Pretrained(NamedTuple):
@@ -24,6 +26,16 @@ class Pretrained(NamedTuple):
 
     module: nn.Module
     variables: dict[str, Any]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the outputs, or none if the config does not name them."""
+        return self.module.class_names
+
+    @property
+    def channels(self) -> int:
+        """How many channels its images have."""
+        return len(self.module.mean)
 
 
 def load_pretrained(name: str | Path, revision: str | None = None) -> Pretrained:
@@ -47,55 +59,36 @@ def load_pretrained(name: str | Path, revision: str | None = None) -> Pretrained
 
         return Path(hf_hub_download(str(name), file_name, revision=revision))
 
-    module, side = _module(name, lambda file_name: json.loads(file(file_name).read_bytes()))
+    def read(file_name: str) -> Any:
+        with reading(path := file(file_name)):
+            return json.loads(path.read_bytes())
+
+    module, image_shape = describe(str(name), read)
     try:
-        weights = safetensors.numpy.load_file(file("model.safetensors"))
+        tensors = safetensors.deserialize(file("model.safetensors").read_bytes())
     except safetensors.SafetensorError as error:
         raise ValueError(f"the model.safetensors of {name} is damaged ({error})") from None
-    weights = {key.removeprefix("vit."): value for key, value in weights.items()}
+    weights = {key.removeprefix("vit."): tensor for key, tensor in tensors}
 
     def convert(path: Any, wanted: Any) -> jax.Array:
         _, *layer, role = (part.key for part in path)
         key = ".".join([*layer, TORCH_NAMES.get(role, role)])
-        value = weights.get(key)
+        value = as_array(**weights.pop(key)) if key in weights else None
         if value is not None and role == "kernel":
             value = value.transpose(*range(2, value.ndim), 1, 0)
         if value is None or value.shape != wanted.shape:
             raise ValueError(f"{name} does not match its config: {key} is missing or misshapen")
+        if not jnp.issubdtype(value.dtype, jnp.floating):
+            raise ValueError(f"{name} is quantised, which is not supported: {key} is {value.dtype}")
         return jnp.asarray(value, jnp.float32)
 
-    image = jax.ShapeDtypeStruct((1, side, side, 3), np.float32)
-    shapes = jax.eval_shape(module.init, jax.random.key(0), image)
-    return Pretrained(module, jax.tree.map_with_path(convert, shapes))
-
-
-def _module(name: str | Path, read: Callable[[str], Any]) -> tuple[nn.Module, int]:
-    """The module that the configs describe, and the side of its images."""
-    config = read("config.json")
-    if config.get("architecture") in ARCHITECTURES and not config.get("model_args"):
-        pixels = config["pretrained_cfg"]
-        blocks = ARCHITECTURES[config["architecture"]]
-        resnet = ResNet(config["num_classes"], *blocks, tuple(pixels["mean"]), tuple(pixels["std"]))
-        return resnet, pixels["input_size"][1]
-    if (
-        config.get("architectures") == ["ViTForImageClassification"]
-        and config["hidden_act"] == "gelu"
-    ):
-        pixels = read("preprocessor_config.json")
-        normalizes = pixels.get("do_normalize", True)
-        vit = ViT(
-            classes=len(config.get("id2label", range(2))),
-            patch=config["patch_size"],
-            width=config["hidden_size"],
-            depth=config["num_hidden_layers"],
-            heads=config["num_attention_heads"],
-            hidden=config["intermediate_size"],
-            epsilon=config["layer_norm_eps"],
-            mean=tuple(pixels["image_mean"]) if normalizes else (0.0,) * 3,
-            deviation=tuple(pixels["image_std"]) if normalizes else (1.0,) * 3,
-        )
-        return vit, config["image_size"]
-    raise ValueError(
-        f"{name} is none of the supported architectures: timm's {', '.join(ARCHITECTURES)}, and "
-        "Transformers' ViTForImageClassification"
+    image = jax.ShapeDtypeStruct((1, *image_shape), np.float32)
+    variables = jax.tree.map_with_path(
+        convert, jax.eval_shape(module.init, jax.random.key(0), image)
     )
+    if left := sorted(key for key in weights if not _UNUSED.fullmatch(key)):
+        raise ValueError(
+            f"{name} does not match its config, which leaves {len(left)} of its weights unused, "
+            f"such as {left[0]}"
+        )
+    return Pretrained(module, variables)

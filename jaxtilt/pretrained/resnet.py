@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import linen as nn
+
+from jaxtilt.pretrained.inputs import normalised
 
 # For each architecture, the blocks in each stage and whether they are bottlenecks.
 ARCHITECTURES = {
@@ -25,6 +26,7 @@ class ResNet(nn.Module):
     bottleneck: bool
     mean: Sequence[float]
     deviation: Sequence[float]
+    class_names: tuple[str, ...] = ()
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
@@ -32,8 +34,8 @@ class ResNet(nn.Module):
             x = nn.Conv(width, (size, size), stride, size // 2, use_bias=False, name=names[0])(x)
             return nn.BatchNorm(use_running_average=True, name=names[1])(x)
 
-        mean, deviation = jnp.array([self.mean, self.deviation])[:, None, None, None]
-        x = nn.relu(unit((images - mean) / deviation, ("conv1", "bn1"), 64, 7, 2))
+        images = normalised(images, self.mean, self.deviation)
+        x = nn.relu(unit(images, ("conv1", "bn1"), 64, 7, 2))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for stage, count in enumerate(self.blocks):
             for block in range(count):

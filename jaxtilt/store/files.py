@@ -7,6 +7,7 @@ arrays, and notes in JSON. Nothing is ever unpickled.
 import contextlib
 import json
 import os
+import re
 import uuid
 import zlib
 from collections.abc import Mapping
@@ -21,6 +22,20 @@ from flax import traverse_util
 
 FORMAT = 1
 _KINDS = dict(F="float", BF="bfloat", I="int", U="uint", C="complex", BOOL="bool")
+# How the files of other libraries begin.
+_FOREIGN = {
+    rb"PK\x03\x04.{26}[^/]{1,255}/data\.pkl": "a PyTorch file",
+    rb"PK\x03\x04": "a zip archive, as PyTorch, Keras and NumPy write",
+    rb"\x80[\x02-\x05]": "a pickle, as older PyTorch and scikit-learn write",
+    rb"\x89HDF": "an HDF5 file, as Keras writes",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"\x08[\x01-\x0f][\x12\x3a]": "an ONNX file",
+    rb"version https://git-lfs": "a Git LFS pointer, whose content was not fetched",
+}
+
+
+class ForeignFileError(ValueError):
+    """A file that another program wrote."""
 
 
 class Stored(NamedTuple):
@@ -75,16 +90,19 @@ def parse(content: bytes, path: str | Path, kind: str) -> Stored:
     try:
         tensors = safetensors.deserialize(content)
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is cut short, or is not a safetensors file ({error})") from None
+        if content[8:9] == b"{" or len(content) <= 8:  # Its header starts after eight bytes.
+            raise ValueError(f"{path} is cut short or damaged ({error})") from None
+        kinds = (kind for start, kind in _FOREIGN.items() if re.match(start, content, re.DOTALL))
+        raise ForeignFileError(f"{path} is {next(kinds, 'not a safetensors file')}") from None
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    header = header.get("__metadata__", {})
+    header = header.get("__metadata__") or {}
     if "kind" not in header or not header.get("format", "").isdigit():
-        raise ValueError(f"{path} was not written by jaxtilt")
+        raise ForeignFileError(f"{path} was not written by jaxtilt")
     if int(header["format"]) > FORMAT:
         raise ValueError(f"{path} has format {header['format']}; upgrade jaxtilt to read it")
     if header["kind"] != kind:
         raise ValueError(f"{path} holds a {header['kind']}, not a {kind}")
-    arrays = {name: _array(**tensor) for name, tensor in tensors}
+    arrays = {name: as_array(**tensor) for name, tensor in tensors}
     if header.get("crc32") != _checksum(arrays, header.get("notes", "")):
         raise ValueError(f"{path} is damaged: its checksum does not match")
     return Stored(traverse_util.unflatten_dict(arrays, sep="/"), json.loads(header["notes"]))
@@ -96,7 +114,7 @@ def named(tree: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 
 
-def _array(dtype: str, shape: list[int], data: bytes) -> np.ndarray:
+def as_array(dtype: str, shape: list[int], data: bytes) -> np.ndarray:
     """safetensors writes bfloat16 from NumPy, but its own reader does not know that type."""
     kind = dtype.rstrip("0123456789")
     return np.frombuffer(data, _KINDS[kind] + dtype.removeprefix(kind)).reshape(shape)

@@ -1,6 +1,9 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from jaxtilt.data import load, pictures, read_images
 
@@ -55,6 +58,42 @@ def test_class_folders_are_split_by_class(classes, fill):
     assert np.bincount(data.test.labels).tolist() == [2, 2]
 
 
+@pytest.mark.parametrize(
+    ("train", "test", "stray"),
+    [
+        ("training_set/training_set", "test_set/test_set", ""),
+        ("archive/data/Train", "archive/data/Test", "archive/data/valid/a/1.png"),
+        ("seg_train/seg_train", "seg_test/seg_test", "seg_pred/seg_pred/1.png"),
+        ("dataset/TrainSet", "dataset/TestSet", "samples/1.png"),
+        ("train/images", "valid/images", "test/unknown/1.png"),
+        ("train", "val", "test/test/1.png train/train/a/1.png train/train/b/1.png"),
+        ("train", "test", "copy/train/a/1.png copy/train/b/1.png copy/test/a/1.png"),
+    ],
+)
+def test_nested_splits(train, test, stray, fill):
+    paths = f"{train}/a/0.png {train}/b/1.png {test}/a/2.png {test}/b/3.png {stray}"
+    data = load("folder", path=fill(paths))
+    assert contents(data, data.train) == [(0, "a"), (1, "b")]
+    assert contents(data, data.test) == [(2, "a"), (3, "b")]
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "a/0.png b/1.png",
+        "archive/pets/a/0.png archive/pets/b/1.png archive/preview.png",
+        "a/a/0.png b/b/1.png",
+        "a/images/0.png b/images/1.png",
+        "a/0.png b/1.png pets/a/0.png pets/b/1.png",
+        "test/a/0.png test/b/1.png",
+        "train/a/0.png train/b/1.png test/2.png",
+    ],
+)
+def test_one_image_per_class_is_all_for_testing(paths, fill):
+    data = load("folder", path=fill(paths))
+    assert contents(data, data.test) == [(0, "a"), (1, "b")] and not len(data.train.images)
+
+
 def test_validation_stands_in_for_an_unlabelled_test_split(fill):
     data = load("folder", path=fill("train/a/0.png train/b/1.png val/b/2.png test/3.png"))
     assert contents(data, data.test) == [(2, "b")]
@@ -66,11 +105,11 @@ def test_validation_stands_in_for_an_unlabelled_test_split(fill):
         ("1.png 2.png", "no subfolders with images"),
         ("a/1.png a/2.png", "only 'a'"),
         ("train/1.png train/2.png test/1.png", "one subfolder per class"),
-        ("train/a/1.png train/b/1.png test/1.png", "no test or val folder with class subfolders"),
-        ("train/a/1.png train/b/1.png holdout/a/1.png", "no test or val"),
+        ("train/a/1.png train/b/1.png holdout/a/1.png", "holdout beside it is no split"),
         ("train/a/1.png train/b/1.png test/B/1.png", "'B' has no training images"),
-        ("s_train/a/1.png s_train/b/1.png s_test/a/1.png s_test/b/1.png", "classes could be"),
-        ("wrapper/a/1.png wrapper/b/1.png", "classes could be wrapper or"),
+        ("day/a/1.png day/b/1.png night/a/1.png night/b/1.png", "classes could be"),
+        ("a/train/1.png a/test/1.png b/train/1.png b/test/1.png", "classes could be"),
+        ("train1/a/1.png train1/b/1.png train2/a/1.png train2/b/1.png", "could each be"),
     ],
 )
 def test_ambiguous_layouts_are_refused(paths, cause, fill):
@@ -98,6 +137,9 @@ def with_palette(colours):
             for suffix in ("png", "tif", "pgm")
         ),
         ((GREY > 99) * np.uint8(255), Image.fromarray(GREY > 99), "png"),
+        (GREY, Image.fromarray(np.dstack([0 * COLOUR + 255, GREY])), "png"),
+        (GREY, Image.fromarray(GREY.astype(np.uint16)), "png"),
+        (np.uint8([[0, 51, 255]]), Image.fromarray(np.uint16([[0, 819, 4095]])), "png"),
         (255 - GREY, Image.fromarray(np.dstack([0 * COLOUR, GREY])), "png"),
     ],
 )
@@ -124,6 +166,65 @@ def test_grey_files_among_colour_ones_get_three_channels(side, tmp_path, rng):
     for index, image in enumerate(images):
         Image.fromarray(image[..., 0] if index in grey else image).save(tmp_path / f"{index}.png")
     np.testing.assert_array_equal(read_images(tmp_path), images, strict=True)
+
+
+def test_white_is_zero_in_sixteen_bits(tmp_path):
+    Image.fromarray(GREY * np.uint16(257)).save(tmp_path / "a.tif")
+    black_is_zero, white_is_zero = (struct.pack("<HHIH", 262, 3, 1, value) for value in (1, 0))
+    content = (tmp_path / "a.tif").read_bytes()
+    (tmp_path / "a.tif").write_bytes(content.replace(black_is_zero, white_is_zero))
+    np.testing.assert_array_equal(read_images(tmp_path)[0, ..., 0], 255 - GREY)
+
+
+def test_a_dark_sixteen_bit_picture_is_judged_with_its_set(tmp_path):
+    Image.fromarray(np.uint16([[0, 2570]])).save(tmp_path / "a.png")
+    with pytest.raises(ValueError, match=r"a\.png.*almost black"):
+        read_images(tmp_path)
+    Image.fromarray(np.uint16([[0, 51400]])).save(tmp_path / "b.png")
+    assert read_images(tmp_path).ravel().tolist() == [0, 10, 0, 200]
+
+
+def test_eight_bit_values_in_a_sixteen_bit_colour_file_are_refused(tmp_path):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
+    pixel = b"IDAT" + zlib.compress(struct.pack(">B3H", 0, 255, 128, 0))
+    content = b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixel, b"IEND")))
+    (tmp_path / "a.png").write_bytes(content)
+    with pytest.raises(ValueError, match="almost black"):
+        read_images(tmp_path)
+
+
+def test_colour_profiles_are_applied(tmp_path):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
+    for name, profile in {"a": srgb, "b": b"damaged", "c": swapped}.items():
+        Image.fromarray(COLOUR).save(tmp_path / f"{name}.png", icc_profile=profile)
+    images = read_images(tmp_path)
+    np.testing.assert_array_equal(images[:2], [COLOUR, COLOUR])
+    np.testing.assert_allclose(images[2].astype(int), COLOUR[..., ::-1], atol=1)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [("RGB", "jpg"), ("CMYK", "jpg"), ("RGBA", "png"), ("P", "png"), ("L", "tif")],
+)
+def test_a_turned_photograph_is_reduced_upright(mode, suffix, tmp_path):
+    ramp = np.add.outer(np.arange(320) // 4, np.arange(480) // 3).astype(np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(ramp)).convert(mode).save(tmp_path / f"a.{suffix}", exif=exif)
+    (image,) = read_images(tmp_path, max_side=12)
+    means = ramp.reshape(8, 40, 12, 40).mean((1, 3))
+    np.testing.assert_allclose(image.mean(-1), means, atol=3)
+
+
+def test_mixed_shapes_give_their_central_squares(tmp_path):
+    wide = np.pad(np.full((40, 60), 200, np.uint8), [(0, 0), (30, 30)])
+    for name, pixels in {"a": wide, "b": wide.T, "c": wide[:3, 40:43]}.items():
+        Image.fromarray(pixels).save(tmp_path / f"{name}.png")
+    np.testing.assert_array_equal(read_images(tmp_path, max_side=8), np.full((3, 8, 8, 1), 200))
 
 
 def test_mixed_sizes_are_named(fill, root):

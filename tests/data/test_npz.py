@@ -141,8 +141,6 @@ def test_a_fifth_is_held_out_when_there_is_no_test_split(seed, saved):
         ({"y": np.full((30, 2), 0.5)}, "not one-hot"),
         ({"y": NAMES[LABELS].astype(object)}, r"y holds Python objects.*astype\(str\)"),
         ({"y": np.array(["a", "", "b"])[LABELS]}, "empty"),
-        ({"y": LABELS * 0}, "only '0'"),
-        ({"y": np.arange(30)}, "one image per class"),
         ({"classes": ["a", "b"]}, "label 2 is not one of its 2"),
         ({"classes": ["a", "b", "a"]}, "each class once"),
         ({"images": GREY}, "x and images could each be the images"),
@@ -155,6 +153,28 @@ def test_a_fifth_is_held_out_when_there_is_no_test_split(seed, saved):
 def test_ambiguous_archives_name_the_file_and_the_cause(changes, cause, saved):
     with pytest.raises(ValueError, match=f"mes données.npz: .*{cause}"):
         load("npz", path=saved(**{"x": GREY, "y": LABELS} | changes))
+
+
+@pytest.mark.parametrize(
+    ("keys", "labels"),
+    [("x_test y_test", LABELS), ("val_images val_labels", 2 * LABELS + 1), ("x y", np.arange(30))],
+)
+def test_what_can_only_be_tested_on_is_whole_and_keeps_its_labels(keys, labels, saved, same):
+    data = load("npz", path=saved(**dict(zip(keys.split(), (GREY, labels), strict=True))))
+    same(data.test, GREY, labels)
+    assert data.train.images.shape == (0, 6, 6, 1)
+
+
+def test_labels_are_kept_for_a_finished_model_and_never_changed_silently(saved, same, caplog):
+    file = saved(x=GREY, y=LABELS + 4)
+    same(load("npz", path=file, model_classes=10).test, GREY, LABELS + 4)
+    assert not caplog.text
+    assert load("npz", path=file).classes == ("4", "5", "6") and "model_classes" in caplog.text
+
+
+def test_one_class_cannot_be_trained_on(saved):
+    with pytest.raises(ValueError, match="only '0'"):
+        load("npz", path=saved(x=GREY, y=LABELS * 0))
 
 
 def test_damage_never_changes_the_result(saved, rng):
@@ -175,6 +195,8 @@ def test_damage_never_changes_the_result(saved, rng):
     ("arrays", "expected"),
     [
         ({"images": COLOUR, "labels": LABELS}, COLOUR),
+        ({"x_train": COLOUR, "y_train": LABELS}, COLOUR),
+        ({"x_train": GREY[:9], "x_test": GREY[9:] / 255, "y_test": LABELS[9:]}, GREY),
         ({"apples": GREY[..., 0] / 255}, GREY),
         ({"pattern": COLOUR[0]}, COLOUR[:1]),
         ({"pattern": GREY[0, ..., 0]}, GREY[:1]),

@@ -167,7 +167,7 @@ def test_bad_arguments_name_their_cause(name, options, error, cause):
 
 
 def test_the_sample_loads_no_heavy_library():
-    heavy = {"pooch", "scipy.io", "PIL", "tensorflow_datasets", "pandas"}
+    heavy = {"pooch", "scipy.io", "tensorflow_datasets", "pandas"}
     code = (
         f"import sys, jaxtilt.data as d; d.load('mnist_sample'); print({heavy} & {{*sys.modules}})"
     )

@@ -106,6 +106,12 @@ def test_secret_test_labels_give_way_to_validation(default_folder, tmp_path, sam
     same(load("tfds", path="pets:1.0.0", dir=tmp_path).test, IMAGES[:2], LABELS[:2])
 
 
+def test_a_lone_test_split_is_read_whole_and_reduced(tmp_path):
+    prepare(tmp_path, {"test": (IMAGES, LABELS)})
+    data = load("tfds", path="pets", dir=tmp_path, max_side=3)
+    assert len(data.test.images) == 20 and max(data.test.images.shape[1:3]) == 3
+
+
 def test_a_lone_training_split_is_divided(tmp_path):
     prepare(tmp_path, {"train": (IMAGES, LABELS)}, keys=("photo", "species"))
     data = load("tfds", path="pets", dir=tmp_path)
@@ -116,7 +122,7 @@ def test_a_lone_training_split_is_divided(tmp_path):
 @pytest.mark.parametrize(
     ("splits", "keys", "cause"),
     [
-        ({"test": (IMAGES, LABELS)}, ("image", "label"), r"splits \(test\) is called train"),
+        ({"day": (IMAGES, LABELS)}, ("image", "label"), r"splits \(day\) is called train"),
         ({"train": (IMAGES, LABELS)}, ("image", "age", "sex"), "clearly the label"),
         ({"train": ([IMAGES[0], IMAGES[0, 1:]], [0, 1])}, ("image", "label"), r"\[1\] is 7×5"),
     ],

@@ -40,6 +40,13 @@ def test_distances_and_their_curves(evaluate):
     assert {"curves.png", "examples.png"} <= set(results["files"])
 
 
+def test_a_finished_model_is_evaluated_on_every_image(evaluate):
+    images = np.tile(LEVELS[:, None, None], (65, 3, 3)).astype(np.uint8)
+    np.savez("grey.npz", images=images, labels=np.tile(LABELS, 65))
+    results = evaluate("attack.norm=l2")
+    assert results["summary"].startswith("Of 520 test images, 87.5% are classified correctly")
+
+
 def test_accuracy_at_fractions_of_255_in_eight_bits(evaluate):
     results = evaluate("attack.norm=linf", "attack.epsilon=[8/255,0.13]", "attack.eight_bit=true")
     accuracy = {round(row["epsilon"] * 255): row["accuracy"] for row in results["rows"]}

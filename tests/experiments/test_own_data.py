@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from shrinking import stripes
 
 from jaxtilt.experiments.common.dataset import DataConfig
@@ -58,6 +59,18 @@ def test_max_side_shrinks_in_proportion_and_keeps_the_picture(tmp_path, dtype):
         assert (split.images.shape, split.images.dtype) == ((6, 10, 15, 2), dtype)
         means = images.reshape(6, 10, 4, 15, 4, 2).mean((2, 4))
         np.testing.assert_allclose(split.images[:, :, 1:-1], means[:, :, 1:-1], rtol=1e-5)
+
+
+def test_pictures_outside_the_limits_are_never_decoded(tmp_path):
+    for name in ("a", "b", "unwanted"):
+        (tmp_path / name).mkdir()
+        for number in range(10):
+            Image.new("RGB", (64, 48), (9, 80, 3)).save(tmp_path / name / f"{number}.png")
+    (tmp_path / "unwanted" / "0.png").write_text("never read")
+    limits = {"classes": ("a", "b"), "max_side": 8, "max_train": 4, "max_test": 2}
+    data = DataConfig(name="folder", path=str(tmp_path), **limits).load()
+    assert (data.train.images.shape, data.test.images.shape) == ((4, 6, 8, 3), (2, 6, 8, 3))
+    assert (data.train.images == (9, 80, 3)).all()
 
 
 def test_a_cached_model_shows_no_curve_from_other_test_images(command):
