@@ -23,7 +23,7 @@ def scaled(gain, images):
 def function(): return functools.partial(scaled, 1.0)
 def pytree(): return jax.tree_util.Partial(scaled, 1.0)
 def jitted_pair(): return jax.jit(scaled), 1.0
-def countered(): return jt.bpda(function(), function())
+def countered(): return jt.masking.bpda(function(), function())
 """
 ANSWERS = np.arange(20) % 4
 IMAGES = 255 * np.eye(4, dtype=np.uint8)[ANSWERS].reshape(20, 2, 2, 1)

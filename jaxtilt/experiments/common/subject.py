@@ -161,8 +161,11 @@ def _build(call: dict[str, Any]) -> Subject:
         sys.path.append(str(Path.cwd()))
     name = call["_target_"]
     # Hydra refuses to return a `Partial`, such as `bpda` makes, so it only prepares the call.
-    built = hydra.utils.instantiate(call, _convert_="all", _partial_=True)
-    built = built.func(*built.args, **built.keywords)
+    prepared = hydra.utils.instantiate(call, _convert_="all", _partial_=True)
+    try:
+        built = prepared.func(*prepared.args, **prepared.keywords)
+    except Exception as error:
+        raise ValueError(f"{name} failed: {type(error).__name__}: {error}") from error
     if isinstance(built, Model):
         return _bundled(built, name)
     if isinstance(built, Pretrained):
