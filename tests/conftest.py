@@ -10,15 +10,18 @@ from jaxtilt.cli import main
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch):
+def command(tmp_path, tmp_path_factory, monkeypatch):
     """Runs `jaxtilt ARGUMENTS out=OUT` in this process, and returns OUT's results.json if any.
 
-    It works in `tmp_path`, with an empty cache in `tmp_path / "cache"`.
+    It works in `tmp_path`, with an empty cache in `tmp_path / "cache"`. Only compiled programs
+    are shared between tests.
     """
     (tmp_path / "cache").mkdir()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAXTILT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.getbasetemp() / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
     def run(*arguments, out="out"):
         monkeypatch.setattr(sys, "argv", ["jaxtilt", *arguments, f"out={out}"])

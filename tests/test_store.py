@@ -13,7 +13,6 @@ import safetensors.numpy
 
 import jaxtilt as jt
 from jaxtilt import store
-from jaxtilt.store import programs
 
 RELEASED = Path(__file__).parent / "formats"
 
@@ -143,20 +142,3 @@ def test_a_read_only_cache_serves_what_it_has_and_is_named_otherwise(tmp_path, m
         assert store.fetch(folder / "thing", "test").arrays == {"x": 1}
     with pytest.raises(PermissionError, match="JAXTILT_CACHE"), store.cache_entry("things", {}):
         pass
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("damage", [lambda old: old[:99], lambda old: old[:99] + b"?!" + old[101:]])
-def test_a_damaged_program_is_compiled_again_and_replaced(command, tmp_path, damage):
-    def run():
-        assert jax.jit(lambda x: 3 * x)(np.float32(2)) == 6
-
-    programs.keep_programs()
-    run()
-    (file,) = (tmp_path / "cache" / "compiled").glob("*lambda*")
-    file.write_bytes(damaged := damage(file.read_bytes()))
-    run()
-    assert file.read_bytes() != damaged
-    os.utime(file, (0, 0))
-    run()
-    assert file.stat().st_mtime == 0

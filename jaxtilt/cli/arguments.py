@@ -1,7 +1,7 @@
 """Turns what the user typed, and their own settings file, into Hydra overrides."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from jaxtilt.cli.catalogue import groups, options
 _ASSIGNMENT = re.compile(r"\+{0,2}([\w.]+)=(.*)", re.DOTALL)
 _PATH_KEY = re.compile(r"out|checkpoint|.+\.(path|dir)")
 _FLAGS_WITH_A_NAME = ("--config-name", "-cn", "--config-dir", "-cd", "--config-path", "-cp")
+_NO_EXPERIMENT, _OWN_EXPERIMENT = "~experiment", "+experiment@_global_"
 
 
 def hydra_arguments(arguments: list[str]) -> list[str]:
@@ -38,7 +39,24 @@ def hydra_arguments(arguments: list[str]) -> list[str]:
                 "it has spaces."
             )
     sweep = bool({"-m", "--multirun"} & set(flags))
-    return [*(_override(argument, sweep) for argument in from_files + typed), *flags]
+    overrides = [_override(argument, sweep) for argument in from_files + typed]
+    return [*_with_own_experiment_at_top(overrides), *flags]
+
+
+def as_typed(overrides: Iterable[str]) -> list[str]:
+    """Overrides, or their keys, without what `hydra_arguments` added."""
+    kept = (override.removeprefix("++") for override in overrides if override != _NO_EXPERIMENT)
+    return [override.replace(_OWN_EXPERIMENT, "experiment", 1) for override in kept]
+
+
+def _with_own_experiment_at_top(overrides: list[str]) -> list[str]:
+    """Hydra misses a file's line `# @package _global_` behind a byte-order mark, so say it here."""
+    chosen = [override for override in overrides if override.startswith("experiment=")]
+    name = chosen[-1].removeprefix("experiment=") if chosen else None
+    if name is None or set(name.split(",")) <= set(options("experiment")):
+        return overrides
+    others = [override for override in overrides if override not in chosen]
+    return [_NO_EXPERIMENT, f"{_OWN_EXPERIMENT}={name}", *others]
 
 
 def _is_settings_file(argument: str) -> bool:

@@ -31,8 +31,11 @@ def short_errors() -> Iterator[None]:
         if os.environ.get("JAXTILT_TRACEBACK") == "1":
             raise
         message = str(error).split("Config search path:")[0].strip()
+        message = message.replace("@_global_", "")
         if isinstance(error, HydraException) and error.__cause__ is not None:
             message += f"\n{error.__cause__}"
+        if isinstance(error, UnicodeDecodeError):
+            message += "\nA file is not UTF-8 text; save it as such."
         notes = getattr(error, "__notes__", [])
         print(f"jaxtilt: error: {message}", *notes, sep="\n", file=sys.stderr)
         sys.exit(1)

@@ -18,11 +18,13 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from jaxtilt.cli import placement
+from jaxtilt.cli.arguments import as_typed
+from jaxtilt.cli.compilation import keep_programs
 from jaxtilt.cli.errors import short_errors
 from jaxtilt.cli.schema import build
 from jaxtilt.experiments.common.settings import Settings
 from jaxtilt.report import Result, folder, terminal
-from jaxtilt.store.programs import keep_programs
 
 
 def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:
@@ -30,8 +32,7 @@ def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:
     name = composed.get("experiment")
     if not isinstance(name, str):
         raise ValueError(
-            "An experiment file must start with the line `# @package _global_`, and set "
-            "`experiment: NAME` or build on an experiment that does."
+            "An experiment file must set `experiment: NAME`, or build on an experiment that does."
         )
     if "." in name and os.fspath(Path.cwd()) not in sys.path:
         sys.path.append(os.fspath(Path.cwd()))  # As `python` has it, but not an installed command.
@@ -56,20 +57,22 @@ def run(composed: DictConfig) -> None:
 
 def _run(composed: DictConfig, in_sweep: bool) -> None:
     started = time.perf_counter()
-    module, config = prepare(composed)
     hydra = HydraConfig.get()
+    if in_sweep:
+        placement.take_gpus(hydra)
+    module, config = prepare(composed)
     out = Path(hydra.runtime.output_dir if in_sweep else config.out)
     folder.check_writable(out)
     keep_programs()
     if config.distributed and not jax.distributed.is_initialized():
-        jax.distributed.initialize(**{} if config.distributed is True else config.distributed)
+        placement.join_hosts({} if config.distributed is True else config.distributed)
 
     result = module.run(dataclasses.replace(config, out=os.fspath(out)))
     if jax.process_index() > 0:
         return
     provenance = {
         "experiment": config.experiment,
-        "overrides": [override.removeprefix("++") for override in hydra.overrides.task],
+        "overrides": as_typed(hydra.overrides.task),
         "config": dataclasses.asdict(config),
         **_environment(),
         "seconds": round(time.perf_counter() - started, 1),

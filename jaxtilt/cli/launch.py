@@ -10,7 +10,6 @@ from jaxtilt.cli import job
 from jaxtilt.cli.arguments import hydra_arguments
 from jaxtilt.cli.catalogue import CONFIGS
 from jaxtilt.cli.errors import short_errors
-from jaxtilt.cli.sources import accept_byte_order_marks
 
 
 def launch(arguments: list[str]) -> None:
@@ -22,5 +21,4 @@ def launch(arguments: list[str]) -> None:
         os.environ["HYDRA_FULL_ERROR"] = "1"
         # Hydra 1.4's notices about 1.5, which is not supported, are nothing a user can act on.
         warnings.filterwarnings("ignore", r"(?s).*\bin Hydra 1\.5")
-        accept_byte_order_marks()
         hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()

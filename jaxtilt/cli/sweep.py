@@ -15,6 +15,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
+from jaxtilt.cli import placement
+from jaxtilt.cli.arguments import as_typed
 from jaxtilt.cli.errors import short_errors
 from jaxtilt.cli.job import deliver, prepare
 from jaxtilt.report import folder, records
@@ -32,6 +34,7 @@ class Sweep(Callback):
             if not Path(config.hydra.sweep.dir).name.startswith(".sweep-"):
                 raise ValueError("Set the output folder with `out`, not hydra.sweep.dir.")
             folder.check_writable(Path(config.out))
+            placement.prepare_local_sweep(config.hydra)
             choices = _choices(config)
             for values in itertools.product(*choices.values()):
                 overrides = [f"{key}={value}" for key, value in zip(choices, values, strict=True)]
@@ -49,7 +52,7 @@ class Sweep(Callback):
             jobs = sorted(staging.glob(f"*/{records.RESULTS}"), key=_order)
             if jobs:
                 documents = {path.parent.name: records.read(path) for path in jobs}
-                swept = [key.lstrip("+") for key in _choices(config)]
+                swept = [key.lstrip("+") for key in as_typed(_choices(config))]
                 deliver(out, *combine(documents, swept), [path.parent for path in jobs])
             shutil.rmtree(staging)
 

@@ -13,12 +13,15 @@ from filelock import FileLock
 from jaxtilt.report import records
 from jaxtilt.report.result import Result
 
+LOCK = ".jaxtilt.lock"
+
 
 def check_writable(out: Path) -> None:
     """Refuses, before any work is done, a folder that could not be written. Creates nothing."""
-    nearest = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
+    nearest = next(filter(os.path.lexists, (out.absolute(), *out.absolute().parents)))
     if not nearest.is_dir():
-        raise NotADirectoryError(f"Cannot write to out={out}: {nearest} is a file.")
+        kind = "file" if nearest.exists() else "broken link"
+        raise NotADirectoryError(f"Cannot write to out={out}: {nearest} is a {kind}.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise PermissionError(f"Cannot write to out={out}: {nearest} is read-only.")
 
@@ -50,7 +53,7 @@ def write(
         (staging / "report.html").write_text(html, encoding="utf-8")
         entries = [staging / records.RESULTS, *sorted(staging.iterdir()), *jobs]
         records.write_json(entries[0], result, provenance, [entry.name for entry in entries])
-        with FileLock(out / ".lock"):
+        with FileLock(out / LOCK):
             moved_to = _move_aside(out, {entry.name for entry in entries})
             # results.json lists a run's files, so it comes first and leaves last: however the
             # process dies, the next run can tell which files to move.
@@ -62,21 +65,34 @@ def write(
 def _move_aside(out: Path, incoming: set[str]) -> Path | None:
     """Moves the previous run's files, and any other in the way, to `earlier/<number>`."""
     names = incoming | _listed_files(out)
-    leaving = [path for path in out.iterdir() if path.name in names]
+    leaving = [out / name for name in names if os.path.lexists(out / name)]
     if not leaving:
         return None
-    candidates = (out / "earlier" / str(number) for number in itertools.count(1))
-    earlier = next(path for path in candidates if not path.exists())
+    archive = _archive(out, names)
+    candidates = (archive / str(number) for number in itertools.count(1))
+    earlier = next(path for path in candidates if not os.path.lexists(path))
     earlier.mkdir(parents=True)
     for path in sorted(leaving, key=lambda path: path.name == records.RESULTS):
         path.rename(earlier / path.name)
     return earlier
 
 
+def _archive(out: Path, leaving: set[str]) -> Path:
+    """`out/earlier` or, if something else has that name, `out/earlier-2` and so on."""
+
+    def usable(path: Path) -> bool:
+        ours = path.is_dir() and not path.is_symlink() and os.access(path, os.W_OK | os.X_OK)
+        return path.name not in leaving and (ours or not os.path.lexists(path))
+
+    names = itertools.chain(["earlier"], (f"earlier-{number}" for number in itertools.count(2)))
+    return next(filter(usable, (out / name for name in names)))
+
+
 def _listed_files(out: Path) -> set[str]:
     """The files of the run in `out`. A missing or foreign results.json lists none."""
     try:
         document = json.loads((out / records.RESULTS).read_bytes())
-        return set(document["files"]) if "jaxtilt" in document["versions"] else set()
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        listed = set(document["files"]) if "jaxtilt" in document["versions"] else set()
+        return listed & {path.name for path in out.iterdir()}
+    except (OSError, ValueError, KeyError, TypeError):
         return set()

@@ -1,4 +1,5 @@
 import functools
+import os
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ HERE = Path(__file__).parent
 def toy(command, monkeypatch):
     """The command, set to an experiment of the user's own that trains nothing."""
     monkeypatch.syspath_prepend(HERE)
-    monkeypatch.setenv("PYTHONPATH", str(HERE))
+    monkeypatch.setenv("PYTHONPATH", str(HERE), prepend=os.pathsep)
     return functools.partial(command, "--config-dir", str(HERE / "lab"), "experiment=toy")
 
 

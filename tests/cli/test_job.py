@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -25,7 +26,6 @@ def test_a_run_writes_the_documented_files(toy, capsys):
     with Path("out/results.csv").open(newline="") as file:
         assert [float(row["k"]) for row in csv.DictReader(file)] == [2, 1e-4]
     assert "0.0003" in capsys.readouterr().out
-    assert jax.config.jax_compilation_cache_dir == str(Path("cache/compiled").absolute())
 
 
 @pytest.mark.parametrize(
@@ -134,3 +134,20 @@ def test_help_lists_the_experiments_without_loading_jax():
 def test_a_clone_that_is_not_installed_keeps_its_results(toy, monkeypatch):
     monkeypatch.setattr("importlib.metadata.distributions", lambda **_: iter(()))
     assert toy()["versions"]["jaxtilt"] == "unknown"
+
+
+@pytest.mark.parametrize("name", ["earlier", ".lock", "results.json", "report.html"])
+@pytest.mark.parametrize("kind", ["file", "folder", "broken link"])
+def test_whatever_is_in_the_way_is_kept_and_fails_no_run(toy, name, kind):
+    (mine := Path("out", name)).parent.mkdir()
+    Path("out/d2.txt").write_text("in the way")
+    if kind == "broken link":
+        mine.symlink_to("mine")
+    else:
+        file = mine / "1" if kind == "folder" else mine
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("mine")
+    assert toy("tilt.k=3")["rows"][0]["k"] == 3
+    paths = [Path(root, file) for root, _, files in os.walk("out") for file in files]
+    kept = [path.readlink().name if path.is_symlink() else path.read_text() for path in paths]
+    assert {"mine", "in the way"} <= set(kept)

@@ -5,17 +5,22 @@ import pytest
 
 
 @pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
-def test_a_sweep_gets_one_table_and_plot(toy, launcher):
+def test_a_sweep_gets_one_table_and_plot(toy, launcher, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    seen = "label='${oc.env:CUDA_VISIBLE_DEVICES} for ${oc.env:SUBMITIT_LOCAL_TIMEOUT_S,ever}'"
     if launcher != "basic":
         pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    results = toy("tilt.k=10,40", "tilt.d=3", f"hydra/launcher={launcher}", "-m", out="an été")
+    chosen = f"hydra/launcher={launcher}"
+    results = toy("tilt.k=10,40", "tilt.d=3", seen, chosen, "-m", out="an été")
+    gpus = ["4,6 for ever"] * 2 if launcher == "basic" else ["4 for 31536000", "6 for 31536000"]
+    assert [row["label"] for row in results["rows"]] == gpus
     assert [(row["job"], row["tilt.k"], row["product"]) for row in results["rows"]] == [
         ("0", 10, 30),
         ("1", 40, 120),
     ]
     out = Path("an été")
     names = {"0", "1", "results.json", "results.csv", "report.html", "sweep.png"}
-    assert {path.name for path in out.iterdir()} - {".lock"} == names
+    assert {path.name for path in out.iterdir()} - {".jaxtilt.lock"} == names
     job = json.loads((out / "1/results.json").read_text(encoding="utf-8"))
     assert job["config"]["tilt"]["k"] == [40]
 
