@@ -10,6 +10,10 @@ from jaxtilt.modules import is_nnx
 
 Tree = TypeVar("Tree")
 
+# Kinds of layer, by the rank of their kernels.
+DENSE = {2: "dense layer"}
+LINEAR = DENSE | {4: "2-D convolution"}
+
 
 class Layer(NamedTuple):
     """A layer's full name, such as ``"encoder/Dense_0"``, and its weights."""
@@ -36,12 +40,28 @@ def layers(params: Any) -> dict[str, Layer]:
 
 def dense_layer(params: Any, name: str) -> Layer:
     """The dense layer with this name, or whose path ends with it. ``/`` and ``.`` both separate."""
-    return _find(params, name, {2: "dense layer"})
+    return _find(params, name, DENSE)
 
 
 def linear_layer(params: Any, name: str) -> Layer:
     """As `dense_layer`, but a 2-D convolution or a patch embedding will do too."""
-    return _find(params, name, {2: "dense layer", 4: "2-D convolution"})
+    return _find(params, name, LINEAR)
+
+
+def named_layer(params: Any, name: str, kinds: Mapping[int, str] = LINEAR) -> Layer:
+    """As `dense_layer`, whatever its kernel is for. `kinds` are listed if there is none."""
+    if not isinstance(name, str):
+        raise TypeError(f"a layer's name must be a string, not {name!r}")
+    known = layers(params)
+    wanted = name.replace(".", "/").removeprefix("params/")
+    paths = {full: full.replace(".", "/") for full in known}
+    matches = [full for full, path in paths.items() if path == wanted]
+    matches = matches or [full for full, path in paths.items() if path.endswith(f"/{wanted}")]
+    if not matches:
+        raise ValueError(f"there is no layer {name!r}; {_choices(params, kinds)}")
+    if len(matches) > 1:
+        raise ValueError(f"the layer name {name!r} is ambiguous; it matches: {', '.join(matches)}")
+    return known[matches[0]]
 
 
 def obstacle(params: Any, layer: Layer) -> str | None:
@@ -60,7 +80,7 @@ def obstacle(params: Any, layer: Layer) -> str | None:
     if getattr(module, "feature_group_count", 1) != 1:
         return "it is a grouped convolution"
     several_axes = layer.bias is not None and layer.bias.size != layer.kernel.shape[-1]
-    if several_axes or layer.kernel.ndim not in (2, 4):
+    if several_axes or layer.kernel.ndim not in LINEAR:
         return (
             f"its kernel of shape {layer.kernel.shape} is not one matrix from inputs to outputs, "
             "as in attention, a DenseGeneral, a local or 1-D convolution, or layers stacked by "
@@ -88,35 +108,24 @@ def with_layers(params: Tree, *changed: Layer) -> Tree:
 
 def _find(params: Any, name: str, kinds: Mapping[int, str]) -> Layer:
     """`kinds` names the acceptable layers by the rank of their kernels."""
-    if not isinstance(name, str):
-        raise TypeError(f"a layer's name must be a string, not {name!r}")
-    known = layers(params)
-    wanted = name.replace(".", "/").removeprefix("params/")
-    paths = {full: full.replace(".", "/") for full in known}
-    matches = [full for full, path in paths.items() if path == wanted]
-    matches = matches or [full for full, path in paths.items() if path.endswith(f"/{wanted}")]
-
-    def choices() -> str:
-        plain = [layer for layer in known.values() if not obstacle(params, layer)]
-        return "; ".join(
-            f"the {kind}s are: "
-            + (", ".join(layer.name for layer in plain if layer.kernel.ndim == rank) or "none")
-            for rank, kind in kinds.items()
-        )
-
-    if not matches:
-        raise ValueError(f"there is no layer {name!r}; {choices()}")
-    if len(matches) > 1:
-        raise ValueError(f"the layer name {name!r} is ambiguous; it matches: {', '.join(matches)}")
-    layer = known[matches[0]]
+    layer = named_layer(params, name, kinds)
     if cause := obstacle(params, layer):
-        raise unsupported(name, f"{cause}; {choices()}")
+        raise unsupported(name, f"{cause}; {_choices(params, kinds)}")
     if layer.kernel.ndim not in kinds:
         raise ValueError(
             f"{name!r} is not a {' or a '.join(kinds.values())} (its kernel has shape "
-            f"{layer.kernel.shape}); {choices()}"
+            f"{layer.kernel.shape}); {_choices(params, kinds)}"
         )
     return layer
+
+
+def _choices(params: Any, kinds: Mapping[int, str]) -> str:
+    plain = [layer for layer in layers(params).values() if not obstacle(params, layer)]
+    return "; ".join(
+        f"the {kind}s are: "
+        + (", ".join(layer.name for layer in plain if layer.kernel.ndim == rank) or "none")
+        for rank, kind in kinds.items()
+    )
 
 
 def _is_normalised(params: Any, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Fine-pruning: cut the features that clean images hardly use, then fine-tune (Liu et al. 2018)."""
+"""Fine-pruning: cut the channels that clean images hardly use, then fine-tune (Liu et al. 2018)."""
 
 import bisect
 from typing import Any
@@ -10,40 +10,45 @@ from flax import linen as nn
 
 from jaxtilt import training
 from jaxtilt.activations import layer_inputs
+from jaxtilt.backdoor_defences.channels import Reader, called_layers, channel_reader
 from jaxtilt.checks import number
 from jaxtilt.classifier import as_classifier
-from jaxtilt.images import Array
-from jaxtilt.modes import mode_options
+from jaxtilt.images import Array, as_float, checked
 from jaxtilt.prediction import accuracy
-from jaxtilt.trees import dense_layer, with_layers
+from jaxtilt.training.mode import check_mode
+from jaxtilt.trees import dense_layer, named_layer, with_layers
 
 
 def fine_prune(
     key: jax.Array,
     model: nn.Module,
     variables: dict[str, Any],
-    layer: str,
+    layer: str | None,
     images: Array,
     labels: Array,
     recipe: training.Recipe,
     drop: float | None = 0.04,
 ) -> dict[str, Any]:
-    """Prune a dense layer's inputs, from the least active, and fine-tune with them held at zero.
+    """Prune channels, from the least active, and fine-tune with them held at zero.
 
     Args:
         key: a JAX random key.
         model, variables: a Linen module and all of its variables, which are not modified.
-        layer: usually the output layer. After a global pool, its inputs are the channels of the
-            last convolution.
+        layer: None for the paper's choice: the last convolution or, in a model without one, the
+            output layer's inputs. A convolution's name prunes its channels, and so does that of
+            the dense layer that reads them. Any other dense layer has its inputs pruned singly.
         images, labels: clean examples.
         recipe: how to fine-tune.
         drop: the accuracy on `images` that pruning may cost. None prunes nothing.
 
     Returns:
-        Variables for the same model, with zeros in the pruned rows of the layer's kernel.
+        Variables for the same model, with zeros in the dense kernel's rows for what was pruned.
     """
-    name = dense_layer(variables, layer).name
-    rank = np.abs(layer_inputs(model, variables, name, images)).mean(0).argsort().argsort()
+    images = checked(images)
+    name, channels = _reader(model, variables, layer, images[:1])
+    check_mode(model, variables, as_float(images[:1]), fresh=False)
+    activity = np.abs(layer_inputs(model, variables, name, images)).mean(0)
+    rank = np.bincount(channels, activity).argsort().argsort()[channels]
 
     def pruned(weights: Any, count: int) -> Any:
         found = dense_layer(weights, name)
@@ -55,7 +60,7 @@ def fine_prune(
     count = 0
     if drop is not None:
         allowed = error(0) + number("drop", drop, 0, 1)
-        count = bisect.bisect_right(range(1, len(rank)), allowed, key=error)
+        count = bisect.bisect_right(range(1, rank.max() + 1), allowed, key=error)
 
     masked = _Masked(model, name)
     nested = {collection: {"inner": tree} for collection, tree in variables.items()}
@@ -65,6 +70,29 @@ def fine_prune(
     return pruned({collection: tuned[collection]["inner"] for collection in variables}, count)
 
 
+def _reader(model: nn.Module, variables: Any, layer: str | None, image: Array) -> Reader:
+    """The dense layer whose inputs `layer` stands for, and which of them are pruned together."""
+    classifier = as_classifier(model, variables)
+    called = called_layers(classifier, image)
+    convolutions = [name for name, module in called.items() if isinstance(module, nn.Conv)]
+    if layer is None and not called:
+        raise ValueError("the model has no dense layer or convolution to prune")
+    name = (
+        (convolutions or list(called))[-1] if layer is None else named_layer(variables, layer).name
+    )
+    if name in convolutions:
+        if reader := channel_reader(classifier, image, name):
+            return reader
+        raise ValueError(
+            f"the channels of {name!r} cannot be pruned, as they do not go straight to one dense "
+            "layer; name the last convolution, or a dense layer to prune its inputs"
+        )
+    reader = channel_reader(classifier, image, convolutions[-1]) if convolutions else None
+    if reader and reader.name == name:
+        return reader
+    return Reader(name, np.arange(len(dense_layer(variables, name).kernel)))
+
+
 class _Masked(nn.Module):
     """A model with one layer's inputs multiplied by a mask."""
 
@@ -72,7 +100,7 @@ class _Masked(nn.Module):
     layer: str
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+    def __call__(self, images: jax.Array) -> jax.Array:
         kept = self.variable("pruning", "kept", jnp.ones, ()).value
 
         def intercept(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
@@ -83,4 +111,4 @@ class _Masked(nn.Module):
             return call(*arguments, **keywords)
 
         with nn.intercept_methods(intercept):
-            return self.inner(images, **mode_options(self.inner, train))
+            return self.inner(images)

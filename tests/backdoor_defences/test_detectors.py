@@ -2,9 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import jaxtilt as jt
 from jaxtilt import backdoor_defences as defences
+from jaxtilt.backdoor_defences.superimposing import threshold
 
 LABELS = np.arange(1200) % 3
 POISONED = (LABELS == 1) & (np.arange(1200) < 240)
@@ -63,6 +65,16 @@ def test_strip_flags_a_trigger_that_survives_overlays():
     inputs = np.concatenate([triggered, clean])
     found = defences.strip(jax.random.key(0), classifier, inputs, trusted, false_alarms=0.05)
     assert found.flagged[:50].all() and 0.01 < found.flagged[50:].mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("count", "law"), [(20, stats.norm), (99, stats.expon), (199, stats.uniform)]
+)
+def test_strips_threshold_gives_the_false_alarms_that_were_asked_for(count, law, caplog):
+    caplog.set_level("ERROR")
+    samples = law.rvs(size=(2000, count), random_state=0)
+    rate = law.sf([threshold(usual, 0.01) for usual in samples]).mean()
+    assert rate == pytest.approx(0.01, rel=0.12)
 
 
 def test_triggers_change_what_they_should():

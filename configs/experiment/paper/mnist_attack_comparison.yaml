@@ -2,7 +2,8 @@
 # Carlini and Wagner's table on MNIST, with their schedules too (for an accelerator)
 #   jaxtilt experiment=paper/mnist_attack_comparison
 # Published average case: L0 16, L2 1.76, L∞ 0.16; JSMA on logits 56; BIM 0.19.
-# Measured: 14.6, 1.67, 0.147; 71; 0.20. The *_literal attacks take nearly all of the time.
+# Measured with model=he_convnet: 14.6, 1.67, 0.147; 71; 0.20.
+# The *_literal attacks take nearly all of the time.
 defaults:
   - /experiment/attack_comparison
   - _self_

@@ -153,7 +153,7 @@ class Trial:
         recipe = dataclasses.replace(config.recipe, epochs=config.tuning_epochs, learning_rate=rate)
         for name, drop in (("fine-tuning", None), ("fine-pruning", 0.04)):
             tuned = defences.fine_prune(
-                self.key, model.module, model.variables, self.head, *self.trusted, recipe, drop
+                self.key, model.module, model.variables, None, *self.trusted, recipe, drop
             )
             yield row(name, "model", self.scores(as_classifier(model.module, tuned)))
 
