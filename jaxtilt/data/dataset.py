@@ -55,7 +55,7 @@ class Dataset:
             raise ValueError(f"Select two or more classes, each once; got {list(classes)}.")
         names = tuple(self.classes[label] for label in kept)
         for label, name in zip(kept, names, strict=True):
-            if label not in self.train.labels:
+            if len(self.train.labels) and label not in self.train.labels:
                 raise ValueError(f"{self.name} has no training image of class {name!r}.")
         if not np.isin(self.test.labels, kept).any():
             raise ValueError(f"{self.name} has no test image of classes {', '.join(names)}.")

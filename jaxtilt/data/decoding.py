@@ -15,6 +15,7 @@ WHITE_16 = 2**16 - 1
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _DRAFT_MARGIN = 4  # A JPEG is decoded at no less than this many times the size that is wanted.
+_SAME_COLOURS = 0.5  # The mean difference, in levels, up to which a profile is a version of sRGB.
 _BLANK = 240  # A picture with no darker value shows nothing on white.
 _PNG_DEPTH_OFFSET = 24  # The byte of a PNG's header that holds the bits per channel.
 _WHITE_IS_ZERO = 0  # One of TIFF's photometric interpretations.
@@ -123,4 +124,4 @@ def _transform(profile: bytes, mode: str) -> Any:
         return None  # Viewers too pass over a profile that is damaged, or is for other channels.
     probe = Image.frombytes(mode, (32, 32), np.random.RandomState(0).bytes(32 * 32 * len(mode)))
     change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
-    return transform if np.abs(change).max() > 1 else None
+    return transform if np.abs(change).mean() > _SAME_COLOURS else None

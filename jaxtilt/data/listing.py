@@ -51,14 +51,17 @@ class Listing:
         test = self.given.test if len(self.given.test.labels) else self.given.train
         return replace(self.given, train=emptied(test), test=test)
 
-    def divided(self) -> Dataset:
-        """The source's two splits. If it has only one, a fifth of that is the test split."""
+    def divided(self, fewest: int = 0) -> Dataset:
+        """The source's two splits. If it has only one, a fifth of that is the test split.
+
+        That is raised to `fewest` images, or as near as leaves half of them for training.
+        """
         if self._has_both:
             return self.given
         labels = (whole := self.for_testing().test).labels
         spare = len(labels) - len(np.unique(labels))  # Every class keeps a training image.
         count = min(max(1, round(_TEST_SHARE * len(labels))), spare or len(labels))
-        train, test = partition(whole, count)
+        train, test = partition(whole, max(count, min(fewest, len(labels) // 2)))
         return replace(self.given, train=train, test=test)
 
     @property

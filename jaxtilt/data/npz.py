@@ -38,11 +38,10 @@ def list_npz(file: Path) -> Listing:
 
         labelled = [word for word in TESTING if _matches(arrays, _LABELS, word)]
         tests = labelled or [word for word in TESTING if _matches(arrays, _IMAGES, word)]
-        if tests and not any(_matches(arrays, role, _TRAIN) for role in _ROLES):
-            word, train, test = tests[0], None, split(tests[0])
-        else:
-            word, train, test = _TRAIN, split(_TRAIN), split(tests[0]) if tests else None
-        labels = _array(arrays, _required(arrays, _LABELS, word))
+        test_only = bool(tests) and not _matches(arrays, _IMAGES, _TRAIN)
+        train = None if test_only else split(_TRAIN)
+        test = split(tests[0]) if tests else None
+        labels = _array(arrays, _required(arrays, _LABELS, tests[0] if test_only else _TRAIN))
         return assemble(file.stem, train, test, _classes(arrays, labels))
 
 

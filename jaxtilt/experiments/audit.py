@@ -103,15 +103,6 @@ def run(config: Config) -> Result:
             f"{len(dataset.test.labels)}; take more from the training set: data.hold_out=128."
         )
     subject = config.subject(dataset)
-    if (
-        subject.model
-        and config.data.path is None
-        and set(dataset.classes) - set(subject.model.classes)
-    ):
-        raise ValueError(
-            f"{subject.name} does not have the classes of {dataset.name}; give images like those "
-            "that it was made for, with data= or images=."
-        )
     key, test = jax.random.key(config.seed), dataset.test
     basis, basis_reused = image_basis(dataset)
     network = Network.of(subject, dataset, basis, config.layers)

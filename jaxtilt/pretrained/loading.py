@@ -32,11 +32,6 @@ class Pretrained(NamedTuple):
         """The names of the outputs, or none if the config does not name them."""
         return self.module.class_names
 
-    @property
-    def channels(self) -> int:
-        """How many channels its images have."""
-        return len(self.module.mean)
-
 
 def load_pretrained(name: str | Path, revision: str | None = None) -> Pretrained:
     """A timm ResNet or a Transformers ViT, which takes RGB images in [0, 1] and normalises them.

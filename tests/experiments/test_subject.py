@@ -15,7 +15,9 @@ from jaxtilt.experiments.common.subject import SubjectSettings
 MODELS = """
 import functools
 import jax
+import numpy as np
 import jaxtilt as jt
+from jaxtilt.pretrained.vit import ViT
 
 def scaled(gain, images):
     return gain * images.reshape(len(images), 4)
@@ -24,6 +26,11 @@ def function(): return functools.partial(scaled, 1.0)
 def pytree(): return jax.tree_util.Partial(scaled, 1.0)
 def jitted_pair(): return jax.jit(scaled), 1.0
 def countered(): return jt.masking.bpda(function(), function())
+
+def pretrained():
+    module = ViT(3, 2, 2, 0, 1, 2, 1e-6, (0,) * 3, (1,) * 3, ("dog", "emu", "cat, true cat"))
+    shapes = jax.eval_shape(module.init, jax.random.key(0), np.ones((1, 2, 2, 3), "f"))
+    return module, jax.tree.map(lambda x: np.zeros(x.shape, "f"), shapes)
 """
 ANSWERS = np.arange(20) % 4
 IMAGES = 255 * np.eye(4, dtype=np.uint8)[ANSWERS].reshape(20, 2, 2, 1)
@@ -88,6 +95,18 @@ def test_labels_that_are_not_the_models_are_refused(settings, names, options, ca
         settings(names, **options).dataset(with_training=False)
 
 
+def test_a_pretrained_models_names_label_the_folders(settings):
+    config = settings("cat - - dog", "pretrained")
+    dataset = config.dataset(with_training=False)
+    assert dataset.test.images.shape == (10, 2, 2, 3)
+    assert dataset.test.labels.tolist() == [2] * 5 + [0] * 5
+
+
+def test_unlabelled_images_keep_to_the_limits(settings):
+    config = settings("a b c d", data={"max_side": 1, "max_train": 4, "max_test": 2})
+    assert config.read_images(config.data.path).shape == (6, 1, 1, 1)
+
+
 def test_a_colour_checkpoint_keeps_its_names_on_grey_files(settings, tmp_path):
     module = jt.models.Linear(classes=4)
     variables = jax.eval_shape(module.init, jax.random.key(0), np.ones((1, 2, 2, 3), np.float32))
@@ -99,6 +118,6 @@ def test_a_colour_checkpoint_keeps_its_names_on_grey_files(settings, tmp_path):
     config = settings("- z y x", None, checkpoint=str(tmp_path))
     dataset = config.dataset()
     assert dataset.classes == ("w", "z", "y", "x")
-    for split, count in ((dataset.train, 12), (dataset.test, 3)):
+    for split, count in ((dataset.train, 8), (dataset.test, 7)):
         assert len(split.labels) == count
         assert jt.accuracy(config.subject(dataset).classifier, *split) == 1

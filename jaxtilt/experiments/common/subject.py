@@ -24,10 +24,12 @@ from jaxtilt.experiments.common.trained import trained_model
 from jaxtilt.models import ModelConfig
 from jaxtilt.modules import is_module
 from jaxtilt.prediction import predict
-from jaxtilt.pretrained import Pretrained
+from jaxtilt.pretrained.resnet import ResNet
+from jaxtilt.pretrained.vit import ViT
 from jaxtilt.training import Recipe
 
 _CHECKED_IMAGES = 1000  # How many of the model's answers are compared with the labels.
+_FEWEST_TESTED = 16  # If a lone split must be divided. An audit measures on no fewer.
 _logger = logging.getLogger(__name__)
 
 
@@ -94,7 +96,7 @@ class SubjectSettings(Settings):
             return self.data.load()
         listing, subject = self.data.listing(), self._given
         divide = with_training or self.data.hold_out is not None
-        part = listing.divided() if divide else listing.for_testing()
+        part = listing.divided(_FEWEST_TESTED) if divide else listing.for_testing()
         if self.data.classes is not None:
             kept = map(part.label, self.data.classes)
             part = part.relabel({label: label for label in kept}, part.classes)
@@ -168,11 +170,15 @@ def _build(call: dict[str, Any]) -> Subject:
         raise ValueError(f"{name} failed: {type(error).__name__}: {error}") from error
     if isinstance(built, Model):
         return _bundled(built, name)
-    if isinstance(built, Pretrained):
-        return Subject(as_classifier(*built), name, None, built.classes, built.channels)
     if callable(built) or not isinstance(built, tuple | list):
-        return Subject(as_classifier(built), name, None)
-    classifier = as_classifier(*built) if is_module(built[0]) else as_classifier(Partial(*built))
+        classifier = as_classifier(built)
+    else:
+        classifier = (
+            as_classifier(*built) if is_module(built[0]) else as_classifier(Partial(*built))
+        )
+    module = getattr(classifier, "module", None)
+    if isinstance(module, ResNet | ViT):
+        return Subject(classifier, name, None, module.class_names, len(module.mean))
     return Subject(classifier, name, None)
 
 
