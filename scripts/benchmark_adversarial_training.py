@@ -3,7 +3,8 @@
     python scripts/benchmark_adversarial_training.py --batch-sizes 50 512
 
 Both sides train Madry's MNIST network with Adam against PGD at ε=0.3, on random images that are
-already on the device, at the library's default precision. It needs `torch` and `torchattacks`.
+already on the device, at the library's default precision.
+Without `torch` and `torchattacks` only jaxtilt is timed.
 """
 
 import argparse
@@ -15,8 +16,6 @@ from collections.abc import Callable
 import jax
 import numpy as np
 import peers
-import torch
-from torch import nn
 
 import jaxtilt as jt
 
@@ -37,6 +36,9 @@ def jaxtilt_epoch(images: np.ndarray, labels: np.ndarray, size: int, steps: int)
 
 def torch_epoch(images: np.ndarray, labels: np.ndarray, size: int, steps: int) -> Epoch:
     """The same for PyTorch, with channels last and cuDNN's autotuner, which both speed it up."""
+    import torch
+    from torch import nn
+
     device = "cpu" if jax.default_backend() == "cpu" else "cuda"
     torch.backends.cudnn.benchmark = True
     model = nn.Sequential(
@@ -74,12 +76,15 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="warm timings; the median counts")
     options = parser.parse_args()
     random = np.random.default_rng(0)
+    builders = {"jaxtilt": jaxtilt_epoch}
+    if peers.installed("torchattacks"):
+        builders["torch"] = torch_epoch
     for size in options.batch_sizes:
         images = random.integers(256, size=(size * options.batches, 28, 28, 1), dtype=np.uint8)
         labels = random.integers(10, size=len(images))
         sides = {
             name: build(images, labels, size, options.attack_steps)
-            for name, build in (("jaxtilt", jaxtilt_epoch), ("torch", torch_epoch))
+            for name, build in builders.items()
         }
         # The two take turns, so that a change in the machine's load falls on both.
         turns = [[seconds(side) for side in sides.values()] for _ in range(options.repeats + 1)]
@@ -87,7 +92,8 @@ def main() -> None:
         for name, (first, *warm) in zip(sides, zip(*turns, strict=True), strict=True):
             row[f"{name}_first_s"] = round(first, 2)
             row[f"{name}_step_ms"] = round(1000 * statistics.median(warm) / options.batches, 2)
-        row["speedup"] = round(row["torch_step_ms"] / row["jaxtilt_step_ms"], 2)
+        if "torch" in sides:
+            row["speedup"] = round(row["torch_step_ms"] / row["jaxtilt_step_ms"], 2)
         print(json.dumps(row), flush=True)
 
 

@@ -12,71 +12,26 @@ import argparse
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import jax
 import numpy as np
 import outside_models
-import torch
 
 import jaxtilt as jt
 from jaxtilt.experiments.common.trained import ModelConfig, trained_model
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CONFIDENCE = 0.95
 
 
-def torch_ascent(
-    model: Any, images: Any, targets: Any, step: float, bisections: int, batch: int
-) -> np.ndarray:
-    """The distance for each image, infinite on failure."""
-
-    def log_confidence(x: Any, rows: Any) -> Any:
-        return model(x).log_softmax(1).gather(1, targets[rows, None])[:, 0]
-
-    now, before, needed = images.clone(), images.clone(), np.log(CONFIDENCE)
-    everything = active = torch.arange(len(images), device=DEVICE)
-    for _ in range(2000):
-        unfinished = []
-        for rows in active.split(batch):
-            x = now[rows].requires_grad_()
-            score = log_confidence(x, rows)
-            (gradient,) = torch.autograd.grad(score.sum(), x)
-            going = (score < needed).nonzero()[:, 0]
-            rows, x, gradient = rows[going], x.detach()[going], gradient[going]
-            size = torch.linalg.vector_norm(gradient, dim=(1, 2, 3), keepdim=True).clamp_min(1e-20)
-            before[rows], now[rows] = x, (x + gradient * (step / size)).clamp_(0, 1)
-            unfinished.append(rows)
-        if not len(active := torch.cat(unfinished)):
-            break
-    with torch.no_grad():
-        for rows in everything.split(batch):
-            low, high = before[rows], now[rows]
-            for _ in range(bisections):
-                middle = (low + high) / 2
-                met = (log_confidence(middle, rows) >= needed).view(-1, 1, 1, 1)
-                low, high = torch.where(met, low, middle), torch.where(met, middle, high)
-            now[rows] = high
-    distances = torch.linalg.vector_norm(now - images, dim=(1, 2, 3))
-    distances[active] = np.inf
-    return distances.cpu().numpy()
-
-
-def models(name: str) -> tuple[Any, Any, np.ndarray]:
-    """One model in JAX and in PyTorch, and its test images."""
+def load(name: str) -> tuple[Any, Any, np.ndarray]:
+    """A classifier, its weights' file or its parameters, and its test images."""
+    dataset = jt.data.load("cifar10" if "cifar10" in name else "mnist")
     if name != "mlp":
-        pair = outside_models.jax_classifier(name), outside_models.torch_classifier(name, DEVICE)
-        return *pair, jt.data.load("cifar10" if "cifar10" in name else "mnist").test.images
-    dataset = jt.data.load("mnist")
+        return outside_models.jax_classifier(name), name, dataset.test.images
     trained = trained_model(ModelConfig(name="mlp"), jt.Recipe(epochs=5), dataset, 0)
-    layers: list[Any] = [torch.nn.Flatten()]
-    for _, weights in sorted(trained.variables["params"].items()):
-        linear = torch.nn.Linear(*weights["kernel"].shape)
-        linear.weight.data = torch.tensor(np.array(weights["kernel"].T))
-        linear.bias.data = torch.tensor(np.array(weights["bias"]))
-        layers += [linear, torch.nn.ReLU(inplace=True)]
-    twin = torch.nn.Sequential(*layers[:-1]).requires_grad_(False).to(DEVICE)
-    return trained.classifier, twin, dataset.test.images
+    return trained.classifier, trained.variables["params"], dataset.test.images
 
 
 def timed(function: Callable[[], Any]) -> tuple[Any, float]:
@@ -94,7 +49,7 @@ def main() -> None:
     parser.add_argument("model", help="mlp, or the weights of an outside model")
     parser.add_argument("--images", type=int, default=1000)
     options = parser.parse_args()
-    plain, twin, images = models(options.model)
+    plain, weights, images = load(options.model)
     images, key = images[: options.images], jax.random.key(0)
     classifier = jt.calibrate(plain, images)
     factor = float(
@@ -114,11 +69,12 @@ def main() -> None:
         f"{outcome.steps.mean():.1f} gradients per image, {outcome.success.mean():.1%} succeed"
     )
 
-    pixels = torch.tensor(images / np.float32(255), device=DEVICE).permute(0, 3, 1, 2)
-    batch = 50 if DEVICE == "cpu" and options.model != "mlp" else 1000
-    classes = torch.tensor(targets, device=DEVICE).long()
-    peer = partial(torch_ascent, lambda x: twin(x) * factor, pixels, classes, batch=batch)
-    torch.backends.cudnn.benchmark = False  # the batch shrinks, so tuning would never pay off
+    if not find_spec("torch"):
+        print("PyTorch: not measured, torch is not installed")
+        return
+    import torch_ascent
+
+    peer = torch_ascent.prepared(weights, factor, images, targets, CONFIDENCE)
     peer(10 * median, 1)
     for bisections in (0, 4):
         for parts in (4, 8, 16, 32, 64, 128):

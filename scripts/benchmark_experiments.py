@@ -15,6 +15,7 @@ from pathlib import Path
 
 QUICK = ["tilt_mlp", "tilt_linear", "pixel_backdoor", "train", "audit", "evaluate", "steganogram"]
 LONG = ["attack_comparison", "compression", "distillation", "adversarial_training", "obfuscation"]
+FAILED = "failed"
 
 
 def run(name: str, out: Path, cache: str) -> str:
@@ -24,7 +25,7 @@ def run(name: str, out: Path, cache: str) -> str:
     process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - began
-    return "failed" if status else f"{seconds:.0f} s ({usage.ru_maxrss / 2**20:.1f} GB)"
+    return FAILED if status else f"{seconds:.0f} s ({usage.ru_maxrss / 2**20:.1f} GB)"
 
 
 def main() -> None:
@@ -33,11 +34,14 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=[*QUICK, *LONG, "poisoning"])
     options = parser.parse_args()
     print("| `experiment=` | First run | Again |\n|---|---|---|")
+    failed = False
     for name in options.names:
         with tempfile.TemporaryDirectory() as cache:
             first = run(name, options.out, cache)
             again = run(name, options.out, cache) if name in QUICK else ""
         print(f"| `{name}` | {first} | {again} |", flush=True)
+        failed |= FAILED in (first, again)
+    raise SystemExit(failed)
 
 
 if __name__ == "__main__":

@@ -3,17 +3,17 @@
 python scripts/check_pretrained.py PHOTOGRAPHS timm/resnet18.a1_in1k google/vit-base-patch16-224
 """
 
-import sys
+import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from photographs import crops
 
 import jaxtilt as jt
 
 
-def original(name: str, inputs: torch.Tensor) -> torch.Tensor:
+def original(name: str, inputs: Any) -> Any:
     if name.startswith("timm/"):
         import timm
 
@@ -23,12 +23,22 @@ def original(name: str, inputs: torch.Tensor) -> torch.Tensor:
     return ViTForImageClassification.from_pretrained(name).eval()(inputs).logits
 
 
-if __name__ == "__main__":
-    images = crops(sorted(Path(sys.argv[1]).iterdir()), 8)
-    for name in sys.argv[2:]:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("photographs", type=Path, help="a folder of them")
+    parser.add_argument("names", nargs="+", help="repositories on the Hub, or folders")
+    options = parser.parse_args()
+    import torch
+
+    images = crops(sorted(options.photographs.iterdir()), 8)
+    for name in options.names:
         module, variables = jt.load_pretrained(name)
         ours = jt.predict(jt.as_classifier(module, variables), images)
         inputs = ((images / 255 - module.mean) / module.deviation).transpose(0, 3, 1, 2)
         with torch.no_grad():
             theirs = original(name, torch.tensor(inputs, dtype=torch.float32)).numpy()
         print(f"{name}: logits differ by at most {np.abs(ours - theirs).max():.1e}")
+
+
+if __name__ == "__main__":
+    main()

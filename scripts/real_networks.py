@@ -29,6 +29,7 @@ from jaxtilt.models.convolution import convolve
 from jaxtilt.models.layers import max_pool
 
 KEY = jax.random.key(0)
+DECODER_STRENGTH = 1024
 
 
 def show(name: str, **columns: Any) -> None:
@@ -91,7 +92,7 @@ def resnet20(path: str) -> None:
     search = {"images": held[:1000], "max_k": 1e3, "distance": partial(median_l2, held[-32:])}
     for loss, d in ((0.005, (1, 2, 4)), (0.05, (1, 2, 4))):
         tamper(measure, model, params, "conv1", basis, loss=loss, d=d, **search)
-    decoded = jt.stego.contaminate(original, images_basis, 450, 1024)
+    decoded = jt.stego.contaminate(original, images_basis, 450, DECODER_STRENGTH)
     filter_decoder(measure, decoded, held, images_basis)
 
 

@@ -4,6 +4,7 @@ import argparse
 import ast
 import os
 import re
+import runpy
 import shlex
 import sys
 import timeit
@@ -100,23 +101,18 @@ def check_other(words):
 
 
 def check_script(script, arguments):
-    """Parses the arguments with the script's own options, read without importing PyTorch."""
-    parser, source = argparse.ArgumentParser(allow_abbrev=False), script.read_text("utf-8")
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "add_argument":
-            options = {}
-            for keyword in node.keywords:
-                if keyword.arg == "type":
-                    options["type"] = {"int": int, "float": float}.get(ast.unparse(keyword.value))
-                elif keyword.arg in ("nargs", "action", "choices") and is_literal(keyword.value):
-                    options[keyword.arg] = ast.literal_eval(keyword.value)
-            parser.add_argument(*map(ast.literal_eval, node.args), **options)
-    if "sys.argv" in source:
-        parser.add_argument("unparsed", nargs="+")
-    parser.parse_args(arguments)
+    """Runs the script until it has parsed these arguments. tests/scripts runs it to its end."""
+    parse = argparse.ArgumentParser.parse_args
 
+    def parse_and_stop(parser):
+        parse(parser, arguments)
+        parser.exit(0)
 
-def is_literal(node):
-    return all(
-        isinstance(part, ast.Constant | ast.List | ast.Tuple | ast.Load) for part in ast.walk(node)
-    )
+    if not arguments:
+        assert script.is_file()
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(script.parent)
+        patch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+        with pytest.raises(SystemExit, match="0"):
+            runpy.run_path(str(script), run_name="__main__")

@@ -1,0 +1,80 @@
+"""The launchers and benchmarks run to their end at a tiny size, with the peers that are installed.
+
+test_accelerator.py runs those that the accelerator check is made of.
+"""
+
+import json
+import re
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+import shrinking
+from PIL import Image
+
+import jaxtilt as jt
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("words", [["train"], ["run", "experiment=train"]], ids=" ".join)
+def test_launcher(script, tmp_path, words):
+    script(*words, *shrinking.overrides("train"), "out=out")
+    scores = jt.predict(jt.load_classifier(tmp_path / "out"), np.zeros((1, 14, 14, 1)))
+    assert scores.shape == (1, 10)
+
+
+def test_benchmark_experiments(script):
+    printed = script("benchmark_experiments", "out", "train", "unknown", status=1)
+    assert re.search(r"`train` \| \d+ s .* \| \d+ s", printed)
+    assert "`unknown` | failed" in printed
+
+
+def test_benchmark_functions(script):
+    printed = script("benchmark_functions", "--functions", "^(predict|tilt)$", "--inputs", "224")
+    assert re.findall(r"^\| (\w+) \| \d", printed, re.MULTILINE) == ["predict", "tilt"]
+
+
+def test_benchmark_ascent(script):
+    printed = script("benchmark_ascent", "mlp", "--images", "8")
+    assert "100.0% succeed" in printed
+    assert ("4 bisections" if find_spec("torch") else "not measured") in printed
+
+
+def test_benchmark_adversarial_training(script):
+    sizes = "--batch-sizes 2 --attack-steps 1 --batches 1 --repeats 1"
+    row = json.loads(script("benchmark_adversarial_training", *sizes.split()))
+    assert row["jaxtilt_step_ms"] > 0
+    assert ("speedup" in row) == bool(find_spec("torchattacks"))
+
+
+def test_benchmark_training_of_several_models(script):
+    sizes = "--width 0 --batch 2 --steps 1 --sides jaxtilt-4-models"
+    assert "images/s" in script("benchmark_training", *sizes.split())
+
+
+def test_benchmark_attacks_prints_tables(script, tmp_path):
+    common = {"model": "mnist_lenet5", "count": 2, "first": 3, "gradients": 9, "megabytes": 1}
+    results = [
+        {"name": "jaxtilt evaluate l2", "warm": 0.5, "distances": [1, 2], **common},
+        {"name": "adv-lib DDN-100", "warm": 2, "distances": [2, 4], **common},
+        {"name": "Foolbox DDN-100", "missing": "Foolbox", "model": "mnist_lenet5", "count": 2},
+    ]
+    (tmp_path / "out.json").write_text(json.dumps(results), "utf-8")
+    printed = script("benchmark_attacks", ".", "out.json", "--tables")
+    assert "| mnist_lenet5 | evaluate l2 | 2 | 1.5 | 3 | 0.500 |" in printed
+    assert "| adv-lib DDN-100 | 2 | 4.0× |" in printed
+
+
+@pytest.mark.skipif(not (find_spec("torch") and find_spec("transformers")), reason="needs its peer")
+def test_check_pretrained(script, tmp_path):
+    import transformers
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "patch_size": 56}
+    config = transformers.ViTConfig(num_hidden_layers=1, num_attention_heads=2, **sizes)
+    transformers.ViTForImageClassification(config).save_pretrained(tmp_path / "vit")
+    pixels = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (tmp_path / "vit/preprocessor_config.json").write_text(json.dumps(pixels), "utf-8")
+    (tmp_path / "photographs").mkdir()
+    Image.radial_gradient("L").save(tmp_path / "photographs/gradient.png")
+    assert float(script("check_pretrained", "photographs", "vit").split()[-1]) < 1e-5

@@ -1,0 +1,60 @@
+"""The studies behind the manual's figures run to their end on tiny data and models."""
+
+import csv
+import sys
+
+import numpy as np
+import pytest
+
+import jaxtilt as jt
+from jaxtilt.data import Dataset, Split
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation")]
+
+
+@pytest.fixture
+def tiny_data(imported, monkeypatch):
+    """Every public set becomes 8×8 generated images, enough for the studies to hold some out."""
+    images, labels = imported("samples").generated(12_016, 8)
+    train, test = Split(images[16:], labels[16:]), Split(images[:16], labels[:16])
+    dataset = Dataset("generated", train, test, tuple("0123456789"))
+    monkeypatch.setattr(jt.data, "load", lambda name: dataset)
+
+
+@pytest.mark.usefixtures("tiny_data")
+@pytest.mark.parametrize(("part", "count"), [("report", 4), ("remedies", 7)])
+def test_audit_study(imported, monkeypatch, tmp_path, part, count):
+    study, out = imported("audit_study"), tmp_path / "out.csv"
+    model = study.ModelConfig(name="mlp", hidden=(64,)), jt.Recipe(epochs=2), 0
+    monkeypatch.setattr(study, "REPORT", [model] * (1 if part == "report" else 4))
+    monkeypatch.setattr(study, "TAMPERINGS", [("tilt", 400, 8), ("spread", 25, 8)])
+    monkeypatch.setattr(sys, "argv", ["audit_study", part, str(out), "--data", "cifar10"])
+    study.main()
+    rows = list(csv.DictReader(out.read_text("utf-8-sig").splitlines()))
+    assert len(rows) == count
+    assert float(rows[0 if part == "remedies" else 1]["distance"]) < 0.9
+
+
+@pytest.mark.usefixtures("tiny_data")
+def test_real_networks_mlp(imported, capsys):
+    imported("real_networks").mlp()
+    assert "\ntilted  k=" in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("tiny_data")
+def test_real_networks_resnet(imported, monkeypatch, tmp_path, capsys):
+    networks, random = imported("real_networks"), np.random.default_rng(0)
+    monkeypatch.setattr(networks.outside_models, "blocks", lambda groups, each: [])
+    monkeypatch.setattr(networks, "DECODER_STRENGTH", 32)
+    np.savez(
+        tmp_path / "resnet.npz",
+        **{"conv1.weight": random.standard_normal((16, 3, 3, 3), np.float32) / 5},
+        **{f"bn1.{name}": np.ones(16, np.float32) for name in ("weight", "running_var")},
+        **{f"bn1.{name}": np.zeros(16, np.float32) for name in ("bias", "running_mean")},
+        **{"linear.weight": random.standard_normal((10, 16), np.float32)},
+        **{"linear.bias": np.zeros(10, np.float32)},
+    )
+    networks.resnet20(str(tmp_path / "resnet.npz"))
+    printed = capsys.readouterr().out
+    assert "\nconv1 tilted" in printed
+    assert "\ndecoder filtered" in printed
