@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("words", [["train"], ["run", "experiment=train"]], ids=" ".join)
 def test_launcher(script, tmp_path, words):
     script(*words, *shrinking.overrides("train"), "out=out")
-    scores = jt.predict(jt.load_classifier(tmp_path / "out"), np.zeros((1, 14, 14, 1)))
+    scores = jt.predict(jt.load_classifier(tmp_path / "out"), np.zeros((1, 16, 16, 1)))
     assert scores.shape == (1, 10)
 
 
@@ -32,7 +32,7 @@ def test_benchmark_experiments(script):
 
 def test_benchmark_functions(script):
     printed = script("benchmark_functions", "--functions", "^(predict|tilt)$", "--inputs", "224")
-    assert re.findall(r"^\| (\w+) \| \d", printed, re.MULTILINE) == ["predict", "tilt"]
+    assert re.findall(r"^\| (\w+) \| \d+\.", printed, re.MULTILINE) == ["predict", "tilt"]
 
 
 def test_benchmark_ascent(script):

@@ -2,6 +2,7 @@
 
 import csv
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -36,8 +37,10 @@ def test_audit_study(imported, monkeypatch, tmp_path, part, count):
 
 
 @pytest.mark.usefixtures("tiny_data")
-def test_real_networks_mlp(imported, capsys):
-    imported("real_networks").mlp()
+def test_real_networks_mlp(imported, monkeypatch, capsys):
+    networks = imported("real_networks")
+    monkeypatch.setattr(networks, "ModelConfig", partial(networks.ModelConfig, hidden=(64,)))
+    networks.mlp()
     assert "\ntilted  k=" in capsys.readouterr().out
 
 
