@@ -25,7 +25,13 @@ GLOSSARY = {
     "gradients": "Backward passes for one image and target.",
 }
 
-_PAPER_LAYERS: dict[str, Any] = {"repeats": 2, "kernel": 3, "padding": "VALID", "dropout": 0.5}
+_PAPER_LAYERS: dict[str, Any] = {
+    "repeats": 2,
+    "kernel": 3,
+    "padding": "VALID",
+    "dropout": 0.5,
+    "carlini": True,
+}
 _PAPER_RECIPE = Recipe(
     epochs=50, batch_size=128, optimizer="nesterov", learning_rate=0.01, schedule="constant"
 )
