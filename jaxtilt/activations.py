@@ -48,12 +48,12 @@ def check_layer(classifier: Any, name: str, images: Array) -> Layer:
     """
     found = linear_layer(classifier.weights, name)
     kernel = np.random.default_rng(0).normal(0.5, 1, found.kernel.shape).astype(np.float32)
-    trial = Layer(found.name, jnp.asarray(kernel), found.bias)
-    if found.bias is not None:
-        trial = trial._replace(bias=np.zeros(found.bias.shape, np.float32))
+    bias = None if found.bias is None else jnp.zeros_like(found.bias)
+    trial = Layer(found.name, jnp.asarray(kernel), bias)
     tried = classifier.holding(with_layers(classifier.weights, trial))
-    images = checked(images)
-    few = images[:TRIED_IMAGES] if len(images) else np.ones((1, *images.shape[1:]), np.float32)
+    few = checked(images)[:TRIED_IMAGES]
+    if not len(few):
+        raise ValueError("there are no images to give the layer")
     discrepancy = _discrepancy(tried, found.name, trial.kernel, few)
     if not traced(discrepancy) and discrepancy > TOLERANCE:
         raise unsupported(

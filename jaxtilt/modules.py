@@ -120,12 +120,14 @@ def _settled(model: Any) -> Any:
         if isinstance(part, nnx.Dropout):
             part.rate = 0.0
         elif type(part) is nnx.BatchNorm:
-            part.__class__ = _running_norm(nnx.BatchNorm)
+            part.__class__ = _running_norm()
     return model
 
 
 @functools.cache
-def _running_norm(batch_norm: Any) -> type:
+def _running_norm() -> type:
+    batch_norm: Any = sys.modules["flax.nnx"].BatchNorm
+
     class RunningNorm(batch_norm):
         def __call__(self, x: jax.Array, use_running_average: Any = None, **options: Any) -> Any:
             return super().__call__(x, True, **options)

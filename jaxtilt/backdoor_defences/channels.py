@@ -49,7 +49,7 @@ def channel_reader(classifier: Classifier, image: Array, convolution: str) -> Re
         def mark(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
             name = "/".join(context.module.path) if context.method_name == "__call__" else None
             if name == later[0]:
-                (inputs,) = *arguments, *keywords.values()
+                inputs = arguments[0] if arguments else keywords["inputs"]
                 reached.append(jnp.isnan(inputs).reshape(-1, inputs.shape[-1]).any(0))
                 return call(jnp.nan_to_num(inputs))
             outputs = call(*arguments, **keywords)

@@ -31,7 +31,10 @@ def run(config: Config) -> Result:
     def monitor(classifier: Classifier) -> dict[str, Any]:
         return {"test_accuracy": float(accuracy(classifier, *dataset.test)), "test_set": test_set}
 
-    trained = trained_model(config.model, config.recipe, dataset, config.seed, monitor=monitor)
+    # Here the recipe is what is measured, so it is never changed.
+    trained = trained_model(
+        config.model, config.recipe, dataset, config.seed, monitor=monitor, retries=0
+    )
     history = [dict(epoch) for epoch in trained.history]
     for epoch in history:
         if epoch.pop("test_set", None) != test_set:

@@ -39,10 +39,10 @@ class ConvNet(nn.Module):
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
         x, dtype = standardize(images, 1) if self.carlini else standardize(images), jnp.float32
         init: Any = {"kernel_init": nn.initializers.glorot_uniform()} if self.carlini else {}
-        layer = partial(conv, size=self.kernel, train=train, padding=self.padding, **init)
+        options = {"padding": self.padding, **init}
         for width in self.channels:
             for _ in range(self.repeats):
-                x = nn.relu(layer(width, dtype=dtype)(x))
+                x = nn.relu(conv(width, self.kernel, train, dtype=dtype, **options)(x))
                 dtype = compute_dtype(train)
             x = max_pool(x)
         if not x.size:

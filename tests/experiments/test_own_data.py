@@ -7,7 +7,11 @@ import pytest
 from PIL import Image
 from shrinking import stripes
 
+from jaxtilt.data import Dataset, Split
 from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.trained import trained_model
+from jaxtilt.models import ModelConfig
+from jaxtilt.training import Recipe
 
 
 def write(path, shape, classes=2, train=40, test=20):
@@ -91,3 +95,14 @@ def test_a_model_that_learnt_nothing_is_pointed_out(command, caplog):
     np.savez("own.npz", x_train=blank, y_train=labels, x_test=blank, y_test=labels)
     command(*settings)
     assert "recipe.learning_rate" in caplog.text
+
+
+def test_a_model_whose_relus_all_died_is_trained_again_more_gently(command, caplog):
+    labels = np.arange(64) % 2
+    images = np.full((64, 8, 8, 1), 200, np.uint8)
+    images[labels == 1, :4], images[labels == 0, 4:] = 100, 100
+    split = Split(images, labels)
+    dataset = Dataset(name="halves", train=split, test=split, classes=("a", "b"))
+    recipe = Recipe(epochs=10, batch_size=16, learning_rate=1.0)
+    trained = trained_model(ModelConfig(name="mlp", hidden=(8,)), recipe, dataset, 0)
+    assert trained.history[-1]["train_accuracy"] == 1 and "at 0.1 takes" in caplog.text

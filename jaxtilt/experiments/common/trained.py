@@ -21,6 +21,7 @@ from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.caching import REVISION, cached
 from jaxtilt.models import ModelConfig
 from jaxtilt.pca import MAX_DIMENSION, Basis, fit_pca
+from jaxtilt.prediction import predict
 from jaxtilt.report.records import write_csv
 from jaxtilt.training import Recipe, Transform
 from jaxtilt.trees import dense_layer
@@ -29,6 +30,9 @@ from jaxtilt.trees import dense_layer
 CHECKPOINT_SHARE = 0.03
 # A hidden layer's basis is fitted to a sample that has about this many values.
 MOST_ACTIVATIONS = 2**26
+# A model is dead if none of its logits varies by more than this over so many training images.
+DEAD_SPREAD = 1e-3
+DEAD_SAMPLE = 64
 
 Metrics = Mapping[str, Any]
 _logger = logging.getLogger(__name__)
@@ -61,6 +65,7 @@ def trained_model(
     variant: Mapping[str, Any] | None = None,
     initial: Any = None,
     monitor: Callable[[Classifier], Metrics] | None = None,
+    retries: int = 2,
 ) -> Trained:
     """Train on `dataset.train`, or go on with, or fetch, the same run.
 
@@ -70,6 +75,9 @@ def trained_model(
         variant: the rest of the key: the transform's name and its static settings.
         initial: variables to start from, in place of fresh ones.
         monitor: more metrics for each epoch, from the model as it then is.
+        retries: how often to start again at a tenth of the learning rate, if ordinary training
+            leaves a model that ignores its input. A rate that suits small images can kill every
+            ReLU on large ones.
     """
     if transform is not None and not variant:
         raise ValueError("a transform needs a variant that names it, for the cache key")
@@ -92,7 +100,22 @@ def trained_model(
             trained.save(folder / MODEL_FILE, history=trained.history)
             if not jax.process_index():
                 (folder / "checkpoint.safetensors").unlink(missing_ok=True)
-    _warn_if_guessing(trained.history[-1]["train_accuracy"], dataset.train.labels)
+    accuracy, labels = trained.history[-1]["train_accuracy"], dataset.train.labels
+    if accuracy >= np.bincount(labels).max() / len(labels) + 0.01:
+        return trained
+    if retries and transform is None and _is_dead(trained, dataset.train.images):
+        gentler = dataclasses.replace(recipe, learning_rate=recipe.learning_rate / 10)
+        _logger.warning(
+            f"At recipe.learning_rate={recipe.learning_rate:g} the model came to ignore its input, "
+            f"so one trained at {gentler.learning_rate:g} takes its place."
+        )
+        return trained_model(
+            model, gentler, dataset, seed, initial=initial, monitor=monitor, retries=retries - 1
+        )
+    _logger.warning(
+        f"The model gets only {accuracy:.1%} of its training images right, hardly more than "
+        "by guessing. Try a lower recipe.learning_rate, or more recipe.epochs."
+    )
     return trained
 
 
@@ -136,14 +159,10 @@ def _description(module: nn.Module) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key != "carlini" or value}
 
 
-def _warn_if_guessing(accuracy: float, labels: np.ndarray) -> None:
-    """The recipes suit small images and few classes; elsewhere their rates can kill every ReLU."""
-    commonest = np.bincount(labels).max() / len(labels)
-    if accuracy < commonest + 0.01:
-        _logger.warning(
-            f"The model gets only {accuracy:.1%} of its training images right, hardly more than "
-            "by guessing. Try a lower recipe.learning_rate, or more recipe.epochs."
-        )
+def _is_dead(model: Model, images: np.ndarray) -> bool:
+    sample = images[:: max(len(images) // DEAD_SAMPLE, 1)]
+    spread = np.ptp(predict(model.classifier, sample), axis=0).max()
+    return bool(spread < DEAD_SPREAD and (sample != sample[0]).any())
 
 
 def _train(
