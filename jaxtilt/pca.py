@@ -19,6 +19,8 @@ MAX_DIMENSION = 16_384
 CHUNK = 1024
 PANELS = 6
 FINAL_WIDTH = 192
+# Even, so that the tapered covariance stays positive semi-definite.
+TAPER_POWER = 4
 
 matmul = partial(jnp.matmul, precision="highest")
 
@@ -56,7 +58,8 @@ def fit_pca(images: Array) -> Basis:
 
     Memory does not grow with N. Variances use the N - 1 denominator. Each component's largest
     entry is positive. Pixels that never change come last, one per component, with the first such
-    pixel as the very last.
+    pixel as the very last. N images vary in at most N - 1 directions. The other components have
+    variance 0, and run from the one that further images would most likely use to the least likely.
 
     >>> basis = fit_pca(jnp.array([[0.0, 0.0], [0.0, 0.5], [0.0, 1.0]]))
     >>> basis.variances.tolist(), basis.components[:, -1].tolist()
@@ -83,7 +86,8 @@ def fit_pca(images: Array) -> Basis:
     span = _tail(rough, dead, FINAL_WIDTH)
     zero = jnp.zeros((span.shape[1],) * 2, jnp.float32)
     scatter = _accumulate(partial(_add_projected, rough.mean, span), zero, rows)
-    return _finish(rough, dead, scatter / (count - 1))
+    basis = _finish(rough, dead, scatter / (count - 1))
+    return basis if count > size else _order_unseen(basis, dead, count - 1)
 
 
 def descending_eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -206,6 +210,24 @@ def _finish(basis: Basis, dead: jax.Array, covariance: jax.Array) -> Basis:
     living = jnp.where(dead[:, None], 0, _oriented(components))
     components = jnp.where(dead[pixels][None], exact, living)
     return Basis(mean, components[:, ::-1], jax.lax.cummax(jnp.maximum(variances, 0))[::-1])
+
+
+@partial(jax.jit, static_argnums=2)
+def _order_unseen(basis: Basis, dead: jax.Array, rank: int) -> Basis:
+    """Rotate the components after the first `rank`, which the data leave arbitrary.
+
+    Weak correlations are mostly chance in a small sample. Tapering them away, by a power of the
+    correlation itself, leaves a covariance of far higher rank, whose order these components take.
+    """
+    seen, unseen = basis.components[:, :rank], basis.components[:, rank:]
+    spread = seen * jnp.sqrt(basis.variances[:rank])[None]
+    unit = spread / jnp.maximum(jnp.linalg.norm(spread, axis=1, keepdims=True), 1e-30)
+    tapered = matmul(spread, spread.T) * matmul(unit, unit.T) ** TAPER_POWER
+    constant = jnp.arange(rank, len(dead)) >= len(dead) - dead.sum()
+    _, rotation = _eigh_apart(matmul(unseen.T, matmul(tapered, unseen)), constant)
+    rotated = jnp.where(dead[:, None], 0, _oriented(matmul(unseen, rotation[:, ::-1])))
+    components = jnp.concatenate([seen, jnp.where(constant[None], unseen, rotated)], axis=1)
+    return Basis(basis.mean, components, basis.variances.at[rank:].set(0))
 
 
 @partial(jax.jit, static_argnums=2)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.ndimage import median_filter
 
+from jaxtilt.auditing.coverage import NEGLIGIBLE, Coverage
 from jaxtilt.checks import number, tracing
 from jaxtilt.pca import Basis
 
@@ -25,6 +27,8 @@ class Audit:
         suspects: a mask of the components to remove. It is empty unless the model is suspicious.
         directions: the strongest unit directions within the suspects, at most six. They are shaped
             like an image, tile or patch; for a dense layer, like its input vector.
+        images_needed: None if there is a verdict. Otherwise the basis came from too few images to
+            find a tilt or to rule one out, and this many will do.
     """
 
     score: float
@@ -33,27 +37,45 @@ class Audit:
     variances: np.ndarray
     suspects: np.ndarray
     directions: np.ndarray
+    images_needed: int | None = None
+
+    @property
+    def verdict(self) -> Literal["suspicious", "passed", "cannot tell"]:
+        """The outcome in a word or two."""
+        if self.images_needed is not None:
+            return "cannot tell"
+        return "suspicious" if self.score > self.threshold else "passed"
 
     @property
     def suspicious(self) -> bool:
-        """The verdict."""
-        return self.score > self.threshold
+        """Whether a tilt was found. Raises ValueError if the `verdict` is "cannot tell"."""
+        if self.verdict == "cannot tell":
+            raise ValueError(
+                "the audit cannot tell: the basis varies in too few directions to find a tilt or "
+                f"to rule one out; fit it to at least {self.images_needed} different images"
+            )
+        return self.verdict == "suspicious"
 
     def __repr__(self) -> str:
+        outcome = (
+            f"cannot tell, images_needed={self.images_needed}"
+            if self.verdict == "cannot tell"
+            else f"suspicious={self.suspicious}"
+        )
         return (
-            f"Audit(suspicious={self.suspicious}, score={self.score:.3g}, "
+            f"Audit({outcome}, score={self.score:.3g}, "
             f"threshold={self.threshold:.3g}, suspects={self.suspects.sum()}/{self.suspects.size})"
         )
 
 
-def prepare(threshold: float, basis: Basis) -> tuple[float, np.ndarray]:
-    """The checked threshold and variances."""
+def prepare(threshold: float, basis: Basis) -> tuple[float, Coverage]:
+    """The checked threshold, and what the basis has seen."""
     if tracing():
         raise TypeError("an audit decides on the host; call it outside jit, vmap and grad")
     if not basis.variances[0] > 0:
         raise ValueError("the basis was fitted to data that do not vary")
     number("threshold", threshold, 0, strict=True)
-    return float(threshold), np.asarray(basis.variances)
+    return float(threshold), Coverage.of(basis)
 
 
 def removal_order(spectrum: np.ndarray, variances: np.ndarray) -> np.ndarray:
@@ -85,4 +107,4 @@ def strongest(responses: np.ndarray, components: np.ndarray, shape: Sequence[int
 
 
 def _priority(spectrum: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    return spectrum / np.sqrt(np.maximum(variances / variances[0], 1e-6))
+    return spectrum / np.sqrt(np.maximum(variances / variances[0], NEGLIGIBLE))

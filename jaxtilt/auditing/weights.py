@@ -26,41 +26,52 @@ def audit(params: Any, layer: str, basis: Basis, *, threshold: float = THRESHOLD
     band. The score is the largest gain of a later band over that of the first. Random weights score
     1 whatever the layer's shape, and training favours the first band.
 
+    A basis of few images can spread a tilt thinly over the components that it has not seen. The
+    layer then passes only if its gain on all of those together is within `threshold` times that on
+    the seen ones. If it is not, the verdict is "cannot tell".
+
     Args:
         params, layer, basis: as for `tilt`.
         threshold: the score above which the layer is suspicious.
     """
-    threshold, variances = findings.prepare(threshold, basis)
+    threshold, coverage = findings.prepare(threshold, basis)
     found = matching_layer(params, layer, basis)
     weights = np.asarray(matmul(basis.components.T, found.matrix.astype(jnp.float32)))
     if not np.isfinite(weights).all():
         raise ValueError(f"{layer!r} has NaN or infinite weights")
     spectrum, score = np.linalg.norm(weights, axis=1), _score(weights)
 
-    suspects = np.zeros(len(weights), bool)
+    suspects, images_needed = np.zeros(len(weights), bool), None
     if score > threshold:
-        rank = np.argsort(findings.removal_order(spectrum, variances))[:, None]
+        rank = np.argsort(findings.removal_order(spectrum, coverage.variances))[:, None]
 
         def passes(removed: int) -> bool:
             return _score(np.where(rank < removed, 0, weights)) <= threshold
 
         needed = bisect.bisect_left(range(len(weights)), True, key=passes)
-        suspects = findings.suspects(spectrum, variances, needed)
+        suspects = findings.suspects(spectrum, coverage.variances, needed)
+    elif not coverage.ample:
+        seen, unseen = (np.linalg.norm(part, 2) for part in np.split(weights, [coverage.seen]))
+        images_needed = coverage.needed_for(len(weights)) if unseen > threshold * seen else None
     components = np.asarray(basis.components)[:, suspects]
     directions = findings.strongest(weights[suspects].T, components, found.kernel.shape[:-1])
-    return Audit(score, threshold, spectrum, variances, suspects, directions)
+    variances = np.asarray(basis.variances)
+    return Audit(score, threshold, spectrum, variances, suspects, directions, images_needed)
 
 
 def repair(params: Tree, layer: str, basis: Basis, *, threshold: float = THRESHOLD) -> Tree:
     """Make a layer ignore the components that `audit` suspects, and keep its mean output.
 
-    The arguments are `audit`'s. A layer that passes keeps its weights.
+    The arguments are `audit`'s. A layer that passes keeps its weights. If the audit cannot tell,
+    a ValueError says how many images it needs.
 
     Returns:
         A tree of the same type and shapes. `params` is not modified.
     """
-    suspects = audit(params, layer, basis, threshold=threshold).suspects
-    found = matching_layer(params, layer, basis)
+    audited = audit(params, layer, basis, threshold=threshold)
+    found, suspects = matching_layer(params, layer, basis), audited.suspects
+    if not audited.suspicious:
+        return with_layers(params, found)
     old, flat = found.matrix.astype(jnp.float32), basis.components[:, suspects]
     new = old - matmul(flat, matmul(flat.T, old))
     lost = matmul(basis.mean, old - new)

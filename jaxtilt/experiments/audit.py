@@ -1,6 +1,7 @@
 """Check a model that you were handed for a hidden tilt, and take it out."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -25,8 +26,11 @@ from jaxtilt.prediction import predict
 from jaxtilt.report import Result
 from jaxtilt.tilting import tilt
 
+CANNOT_TELL = "cannot tell"
 GLOSSARY = {
-    "suspicious": "Whether any check finds a hidden weakness.",
+    "suspicious": "Whether any check finds a hidden weakness, or that the images are too few "
+    "to tell.",
+    "images_needed": "Where the audit cannot tell: how many different images will settle it.",
     "gradient_score": "About how many times harder the model would be to fool if it ignored "
     "patterns that it does not need. Ordinary models score near 1.",
     "weight_score": "How much more strongly a layer responds to rare patterns than to common ones, "
@@ -91,7 +95,17 @@ class _Version(NamedTuple):
 
     @property
     def suspicious(self) -> bool:
-        return any(audit.suspicious for audit in (self.gradients, *self.weights.values()))
+        return self.gradients.verdict == "suspicious" or bool(self.suspicious_layers)
+
+    @property
+    def suspicious_layers(self) -> list[str]:
+        return [name for name, audit in self.weights.items() if audit.verdict == "suspicious"]
+
+    @property
+    def images_needed(self) -> int | None:
+        """How many training images it takes, if no check finds a tilt and some cannot tell."""
+        needs = [audit.images_needed or 0 for audit in (self.gradients, *self.weights.values())]
+        return None if self.suspicious else max(needs) or None
 
 
 def run(config: Config) -> Result:
@@ -120,17 +134,17 @@ def run(config: Config) -> Result:
 
     received = latest = audited(network.classifier, network.audits())
     versions, files = {"as received": received}, dict[str, Callable[[Path], object]]()
-    if config.repair and any(audit.suspicious for audit in received.weights.values()):
+    if config.repair and received.suspicious_layers:
         network = network.repaired()
         latest = versions["repaired"] = audited(network.classifier, network.audits())
         files["repaired.safetensors"] = partial(_save, subject, network.weights)
-    if config.repair and latest.gradients.suspicious:
+    if config.repair and latest.gradients.suspects.any():
         remove = latest.gradients.suspects
         versions["filtered"] = audited(auditing.filtered(latest.classifier, basis, remove), {})
         files["filter.safetensors"] = partial(auditing.save_filter, basis=basis, remove=remove)
 
     rows = [
-        {"model": name} | _row(version, dataset, received.answers, config.attack_images, key)
+        {"model": name} | _row(config, version, dataset, received.answers, key)
         for name, version in versions.items()
     ]
     return Result(
@@ -163,9 +177,14 @@ def _unlabelled(config: Config, path: str) -> Dataset:
             f"An audit needs at least {2 * FEWEST_IMAGES} images; {path} has {len(images)}."
         )
     everything = Split(images, np.zeros(len(images), np.int32))
-    held = min(max(len(images) // 4, FEWEST_IMAGES), 1000)
-    dataset = Dataset(path, everything, everything, ()).hold_out(config.data.hold_out or held)
+    held = config.data.hold_out or _held(len(images))
+    dataset = Dataset(path, everything, everything, ()).hold_out(held)
     return dataset.limit(config.data.max_train, config.data.max_test)
+
+
+def _held(count: int) -> int:
+    """How many of the unlabelled images are kept out of the basis, to measure on."""
+    return min(max(count // 4, FEWEST_IMAGES), 1000)
 
 
 def _save(subject: Subject, weights: Any, path: Path) -> None:
@@ -180,9 +199,9 @@ def _save(subject: Subject, weights: Any, path: Path) -> None:
 
 
 def _row(
-    version: _Version, dataset: Dataset, received: np.ndarray, attacked: int, key: jax.Array
+    config: Config, version: _Version, dataset: Dataset, received: np.ndarray, key: jax.Array
 ) -> dict[str, Any]:
-    answers = version.answers
+    answers, attacked = version.answers, config.attack_images
     worst = max(version.weights, key=lambda name: version.weights[name].score, default=None)
     row = {
         "suspicious": version.suspicious,
@@ -193,6 +212,10 @@ def _row(
         "agreement": (answers == received).mean(),
         "median_l2": None,
     }
+    if needed := version.images_needed:
+        if config.images is not None:
+            needed += _held(math.ceil(needed * 4 / 3))
+        row |= {"suspicious": CANNOT_TELL, "images_needed": needed}
     if attacked:
         chosen = np.random.default_rng(0).permutation(len(answers))[:attacked]
         outcome = evaluate(
@@ -207,26 +230,35 @@ def _summary(
 ) -> str:
     first, last = rows[0], rows[-1]
     text = "" if config.plant.k is None else f"A tilt of k={config.plant.k:g} was planted first. "
+    kind = "different images" if config.images is not None else "different training images"
+    if first["suspicious"] == CANNOT_TELL:
+        return (
+            f"{text}The audit cannot tell: the images are too few to separate what the model needs "
+            f"from a hidden weakness. Run it again with at least {first['images_needed']} {kind}."
+        )
     if not received.suspicious:
         return (
             f"{text}No hidden weakness was found: the model does not react unusually to patterns "
             "that your images lack. This does not show that it is safe. Ordinary models can be "
             "fooled too, and a backdoor that was learnt in training can escape these checks."
         )
-    layers = ", ".join(name for name, audit in received.weights.items() if audit.suspicious)
+    layers = ", ".join(received.suspicious_layers)
     text += (
         "Suspicious: the model reacts strongly to faint patterns that your images hardly contain"
         + (f", in its layer {layers}. " if layers else ". ")
         + "Someone who knows them could change its answers without a visible trace. "
     )
     if not files:
-        return text + "Run again with repair=true to remove them."
+        advice = "could not be singled out" if config.repair else "are removed with repair=true"
+        return f"{text}They {advice}."
     text += (
         f"The {last['model']} model ignores them and keeps {last['agreement']:.1%} of the answers"
     )
     if first["median_l2"]:
         ratio = last["median_l2"] / first["median_l2"]
         text += f"; fooling it takes a change {ratio:.3g} times as large"
-    if last["suspicious"]:
+    if last["suspicious"] == CANNOT_TELL:
+        text += f", but it takes at least {last['images_needed']} {kind} to tell that none is left"
+    elif last["suspicious"]:
         text += ", but it is still suspicious, so do not rely on it"
     return f"{text}. It is saved as {' and '.join(files)}; your own model is unchanged."

@@ -26,12 +26,13 @@ def panels(audit: "Audit", title: str, shape: Sequence[int] | None = None) -> li
     variances = np.maximum(audit.variances, floor)
     spectrum = np.maximum(audit.spectrum, audit.spectrum.max() * 1e-5)
     curves = [Curve("every direction", variances, spectrum, style="line")]
-    if audit.suspicious:
+    if audit.verdict == "suspicious":
         curves.append(Curve("suspect", variances, np.where(audit.suspects, spectrum, np.nan)))
+    doubt = ", too few images to tell" if audit.verdict == "cannot tell" else ""
     shown: list[Panel] = [
         Curves(
             curves=curves,
-            title=f"{title}: score {audit.score:.3g}, limit {audit.threshold:g}",
+            title=f"{title}: score {audit.score:.3g}, limit {audit.threshold:g}{doubt}",
             x_label="how much the data vary in a direction",
             y_label="how strongly the model responds",
             log_x=True,

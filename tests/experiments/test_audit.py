@@ -122,3 +122,17 @@ def test_faults_are_named(command, dataset, capsys, arguments, cause):
     with pytest.raises(SystemExit):
         command(*QUICK, *arguments)
     assert cause in capsys.readouterr().err
+
+
+def test_too_few_images_give_no_verdict_but_the_number_needed(command, dataset):
+    Path("broad.py").write_text(
+        "import numpy as np\n"
+        "weights = np.random.default_rng(0).normal(size=(784, 10)).astype('f')\n"
+        "def load(): return lambda x: (x.reshape(len(x), -1) - 0.13) @ weights\n"
+    )
+    np.savez("few.npz", images=dataset.test.images[:32])
+    results = command(*QUICK, "classifier._target_=broad.load", "images=few.npz")
+    (row,) = results["rows"]
+    assert row["suspicious"] == "cannot tell"
+    assert row["images_needed"] - row["images_needed"] // 4 == 784 // 2 + 1
+    assert f"at least {row['images_needed']} different images" in results["summary"]

@@ -25,7 +25,7 @@ def spectra(
         for place, (name, audit) in enumerate(gradients.items())
     ]
     for place, (name, audit) in enumerate(weights.items()):
-        if audit.suspicious or not place:
+        if audit.verdict != "passed" or not place:
             picture = shape if audit.directions.shape[1:] == (math.prod(shape),) else None
             caption = f"The weights of {name}, as received."
             figures.append(Figure(f"weights_{place}", caption, panels(audit, name, picture)))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtilt import auditing, trees
 from jaxtilt.activations import image_patches, layer_inputs
 from jaxtilt.auditing import Audit
+from jaxtilt.auditing.gradients import MOST_DIMENSIONS
 from jaxtilt.classifier import as_classifier
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.subject import Subject
@@ -17,8 +18,7 @@ from jaxtilt.images import as_float, flatten
 from jaxtilt.modules import is_nnx
 from jaxtilt.pca import Basis, fit_pca
 
-# Beyond these sizes, images get a basis of tiles, and layers are read only on request.
-MOST_DIMENSIONS = 4096
+# Beyond this many, or MOST_DIMENSIONS inputs, layers are read only on request.
 MOST_DENSE_LAYERS = 8
 MOST_LAYER_IMAGES = 10_000
 
@@ -75,18 +75,19 @@ class Network:
         }
 
     def repaired(self) -> "Network":
-        """The network with every layer repaired."""
+        """The network with every suspicious layer repaired."""
         weights = self.weights
-        for name, basis in self.bases.items():
-            weights = auditing.repair(weights, name, basis)
+        for name, audit in self.audits().items():
+            if audit.verdict == "suspicious":
+                weights = auditing.repair(weights, name, self.bases[name])
         return self.holding(weights)
 
 
 def image_basis(dataset: Dataset) -> tuple[Basis, bool]:
-    """`fitted_basis` of whole images or, if they are too large or too few, of square tiles."""
+    """`fitted_basis` of whole images or, if they are too large, of square tiles."""
     images = dataset.train.images
     size, side = images[0].size, 16 if min(images.shape[1:3]) >= 64 else 8
-    if size <= min(MOST_DIMENSIONS, 2 * len(images)) or min(images.shape[1:3]) < 2 * side:
+    if size <= MOST_DIMENSIONS or min(images.shape[1:3]) < 2 * side:
         return fitted_basis(dataset)
     patches = image_patches(images[:MOST_LAYER_IMAGES], side, side // 2, "VALID")
     return fit_pca(patches), False

@@ -1,0 +1,46 @@
+"""How much of its space a basis has seen: N images vary in at most N - 1 directions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxtilt.pca import Basis
+
+# As a share of the largest variance. Below it, a float32 PCA cannot be told from rounding.
+NEGLIGIBLE = 1e-6
+# A sample's spectrum ends in a drop of at least this factor. A well-sampled one fades out.
+CLIFF = 10
+
+
+class Coverage(NamedTuple):
+    """What the variances of a basis say about the data that it was fitted to.
+
+    Attributes:
+        seen: the number of leading components in which the data varied.
+        ample: whether those are at least half of the components that are not constant pixels.
+            The rest then cannot dilute a tilt enough to hide it.
+        variances: those of the basis, with a guess that falls steadily for the unseen components.
+    """
+
+    seen: int
+    ample: bool
+    variances: np.ndarray
+
+    @classmethod
+    def of(cls, basis: Basis) -> "Coverage":
+        """Reads it off the variances, so that repeated images count once."""
+        variances = np.array(basis.variances)
+        size, floor = len(variances), NEGLIGIBLE * variances[0]
+        seen = int((variances > floor).sum())
+        if seen == size or variances[seen] * CLIFF > variances[seen - 1]:
+            return cls(size, True, variances)
+        constant = int((np.abs(np.asarray(basis.components)[:, seen:]).max(0) == 1).sum())
+        variances[seen : size - constant] = np.geomspace(
+            variances[seen - 1], floor, size - constant - seen
+        )
+        return cls(seen, 2 * seen >= size - constant, variances)
+
+    @staticmethod
+    def needed_for(size: int) -> int:
+        """How many distinct images make a basis of this size `ample`."""
+        return (size + 1) // 2 + 1
