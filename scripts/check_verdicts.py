@@ -35,6 +35,7 @@ ROUNDING = 1e-4
 MOST_DISTANCE_RATIO, COMPARED_IMAGES = 1.05, 64
 # On these models the smallest L∞ distance is about this multiple of the L2 one per pixel.
 LINF_PER_L2 = 1.5
+WIDE_EPSILON = 0.3
 MOST_EXCESS = 1.01
 MOST_DECODER_ERROR = 0.5 / 255
 TILT, DECODER_GAIN = 100.0, 450.0
@@ -112,13 +113,15 @@ def model_checks(name: str, subject: Subject) -> Iterator[Record]:
     median = float(np.median(smallest.distance[smallest.distance > 0]))
     yield {"check": "smallest L2", **about, **judged_again(subject, smallest, 2), "median": median}
 
-    # An ε near the median distance leaves many verdicts close to the boundary.
-    epsilon = LINF_PER_L2 * median / subject.images[0].size ** 0.5
+    # An ε near the median distance leaves many verdicts close to the boundary. A CPU is only
+    # compared with itself, so it gets one at which the first attack of the cascade is enough.
+    accelerated = jax.default_backend() != "cpu"
+    epsilon = LINF_PER_L2 * median / subject.images[0].size ** 0.5 if accelerated else WIDE_EPSILON
     bounded = jt.evaluate(jax.random.key(0), *subject, "linf", epsilon)
     verdicts = judged_again(subject, bounded, np.inf, epsilon)
     yield {"check": "within ε", **about, **verdicts, "epsilon": epsilon}
 
-    if jax.default_backend() != "cpu":
+    if accelerated:
         yield {"check": "search", **about, **search_on_the_cpu(subject, smallest.distance)}
 
 

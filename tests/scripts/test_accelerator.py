@@ -9,10 +9,18 @@ import pytest
 from jax.tree_util import Partial
 
 
-def test_every_part_runs_on_a_cpu(script, tmp_path):
-    script("check_accelerator", "--out", "out.json")
-    parts = json.loads((tmp_path / "out.json").read_text("utf-8"))["parts"]
-    verdicts = parts.pop("verdicts")["records"]
+@pytest.fixture
+def results(script, tmp_path):
+    def run(*parts):
+        script("check_accelerator", "--out", "out.json", "--only", *parts)
+        found = json.loads((tmp_path / "out.json").read_text("utf-8"))["parts"]
+        return [found[part]["records"] for part in parts]
+
+    return run
+
+
+def test_verdicts_hold_on_a_cpu(results):
+    (verdicts,) = results("verdicts")
     assert all(record["agrees"] for record in verdicts)
     assert {record.get("model", record["check"]) for record in verdicts} == {
         *("MLP", "tilted MLP", "ConvNet"),
@@ -22,7 +30,12 @@ def test_every_part_runs_on_a_cpu(script, tmp_path):
     assert len(attacked) == 6
     assert all(record["successes"] > 0 for record in attacked)
 
-    named = {part: {r["name"]: r for r in result["records"]} for part, result in parts.items()}
+
+@pytest.mark.slow
+def test_every_timing_is_made_or_said_to_be_missing(results):
+    parts = "attacks", "training", "pca"
+    found = zip(parts, results(*parts), strict=True)
+    named = {part: {record["name"]: record for record in records} for part, records in found}
     assert None not in named["attacks"]["jaxtilt evaluate l2"]["distances"]
     assert named["attacks"].keys() >= {"adv-lib DDN-100", "pyautoattack AutoAttack"}
     assert named["training"].keys() == {"jaxtilt", "pytorch-tuned"}
