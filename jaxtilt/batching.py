@@ -19,7 +19,7 @@ def map_batches(description: str, size: int, function: Callable[..., Any], *arra
     smaller power of two, so that similar counts share a program: the last wraps round to be full.
     """
     arrays, count = tuple(map(np.asarray, arrays)), len(arrays[0])
-    size = min(size, 1 << (count - 1).bit_length())
+    size = filled_size(size, count)
 
     def run(start: int) -> Any:
         rows = np.arange(start, start + size, dtype=np.int32) % count
@@ -35,6 +35,11 @@ def map_batches(description: str, size: int, function: Callable[..., Any], *arra
                 whole[start : start + real] = piece[:real]
             bar.update(real)
     return result
+
+
+def filled_size(size: int, count: int) -> int:
+    """The size of `map_batches`' batches for this many rows."""
+    return min(size, 1 << (count - 1).bit_length())
 
 
 def chunk_size(images: Any) -> int:

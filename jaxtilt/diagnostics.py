@@ -16,12 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.stats
 
-from jaxtilt import prediction
+from jaxtilt import prediction, programs
 from jaxtilt.attacks import Attack, fgsm, pgd, random_sampling, square
-from jaxtilt.attacks.driver import attack_in_parts
+from jaxtilt.attacks.driver import in_parts, prepare
+from jaxtilt.attacks.search import Setting
 from jaxtilt.batching import map_batches
 from jaxtilt.checks import number, static_integer, tracing
-from jaxtilt.classifier import Classifier, Randomized, as_classifier, logits
+from jaxtilt.classifier import Classifier, Snapshot, as_classifier, is_random, logits, snapshot
 from jaxtilt.goals import labelled, untargeted
 from jaxtilt.images import Array, as_float
 from jaxtilt.norms import normalize
@@ -148,18 +149,19 @@ def diagnose(
     if not correct.any():
         raise ValueError("the classifier gets every image wrong, so there is nothing to attack")
 
-    def fooled(method: Attack, model: Classifier = classifier, **options: Any) -> np.ndarray:
-        goal, success = untargeted(labels), np.zeros(len(images), bool)
-        for rows, part in attack_in_parts(
-            key, method, model, images, goal, where=correct, **options
-        ):
+    goal = untargeted(labels)
+    direct, _ = prepare(key, classifier, images, goal)
+
+    def fooled(method: Attack, setting: Setting = direct) -> np.ndarray:
+        success = np.zeros(len(images), bool)
+        for rows, part in in_parts(setting, method, images, goal, where=correct):
             success[rows] = part.success
         return success[correct]
 
     white = fooled(iterated)
     black = fooled(square(epsilon, norm, steps=queries))
     if surrogate is not None:
-        black |= fooled(iterated, surrogate, judge=classifier)
+        black |= fooled(iterated, prepare(key, surrogate, images, goal, judge=classifier)[0])
     diameter = 1.0 if norm == "linf" else math.sqrt(images[0].size)
     # It starts where bounded PGD does: a random point of the whole box would be no test.
     start, stride = min(epsilon / diameter, 1), 2.5 * diameter / steps
@@ -209,8 +211,9 @@ def _check(
 def _gradient_checks(
     key: jax.Array, classifier: Classifier, images: np.ndarray, labels: np.ndarray, level: float
 ) -> tuple[Check, Check]:
-    size = min(prediction.batch_size(classifier, images), 32)
-    look = partial(_look, classifier, key)
+    model = snapshot(classifier, images.shape[1:], key)
+    size = min(prediction.batch_size(model, images), 32)
+    look = partial(_look, model, key)
     lead, peak, cosine = map_batches("reading gradients", size, look, images, labels).T
 
     # A saturated softmax is known by its logits: in place of zero it may pass on rounding errors.
@@ -225,7 +228,7 @@ def _gradient_checks(
     counter = max(causes, key=lambda cause: causes[cause].sum())
     vanishing = _rare("zero_gradients", zero | broken | saturated, numbers, level, counter)
 
-    if not isinstance(classifier, Randomized) and _varies(classifier, images[:size]):
+    if not is_random(classifier) and _varies(classifier, images[:size]):
         counter = f"randomized(fn) with fn(key, images), since jit freezes other draws, and {_EOT}"
         return vanishing, Check("randomness", "fail", {"differing": 1.0}, 0.0, counter)
     differing = cosine < AGREEMENT
@@ -233,9 +236,9 @@ def _gradient_checks(
     return vanishing, _rare("randomness", differing, numbers, level, _EOT)
 
 
-@jax.jit
+@programs.jit
 def _look(
-    classifier: Classifier, key: jax.Array, numbers: jax.Array, images: jax.Array, labels: jax.Array
+    classifier: Snapshot, key: jax.Array, numbers: jax.Array, images: jax.Array, labels: jax.Array
 ) -> jax.Array:
     """Per image: the label's log-odds, their gradient's largest entry, and two draws' cosine."""
 
@@ -245,7 +248,7 @@ def _look(
 
         first, second = jax.random.split(jax.random.fold_in(key, number))
         (value, gradient), cosine = jax.value_and_grad(lead)(image, first), jnp.float32(1)
-        if isinstance(classifier, Randomized):
+        if classifier.random:
             other = jax.grad(lead)(image, second)
             agreement = jnp.sum(normalize(gradient) * normalize(other))
             cosine = jnp.where((gradient == other).all(), 1, agreement)
@@ -257,5 +260,5 @@ def _look(
 
 def _varies(classifier: Classifier, images: np.ndarray) -> bool:
     """Whether a classifier that takes no key answers differently when it is traced again."""
-    first, second = (jax.jit(partial(logits, classifier))(as_float(images)) for _ in range(2))
-    return bool(jnp.abs(first - second).max() > 1e-2 * jnp.abs(first).max())
+    first, second = (prediction.predict(classifier, images) for _ in range(2))
+    return not np.allclose(first, second, rtol=1e-2, atol=0)

@@ -42,9 +42,13 @@ class Goal:
         return lead - self.margin
 
     def met(self, logits: jax.Array) -> jax.Array:
-        """Whether the goal is met. A tie goes to the first class, as in ``argmax``."""
+        """Whether the goal is met: the one rule for a success.
+
+        The prediction is the ``argmax``, so a tie goes to the first class. NaN predicts nothing.
+        """
         hit = logits.argmax(-1) == self.classes
-        return (hit == self.targeted) & (self.surplus(logits) >= 0)
+        short = self.surplus(logits) < 0
+        return (hit == self.targeted) & ~short & ~jnp.isnan(logits).any(-1)
 
     def loss(self, logits: jax.Array) -> jax.Array:
         """The cross-entropy against the goal's class, or against its distribution."""

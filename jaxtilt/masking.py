@@ -86,16 +86,16 @@ def _bpda(function: Function, approximation: Function | None, *arguments: Any) -
             f"bpda's function returns shape {real.shape}, but {name} {x.shape}; "
             "give it an approximation that returns the same"
         )
-    return _with_derivative_of(real, x)
+    return with_derivative_of(real, x)
 
 
 @jax.custom_jvp
-def _with_derivative_of(value: jax.Array, smooth: jax.Array) -> jax.Array:
+def with_derivative_of(value: jax.Array, smooth: jax.Array) -> jax.Array:
     """`value` to the last bit, which ``smooth + stop_gradient(value - smooth)`` is not."""
     return value
 
 
-@_with_derivative_of.defjvp
+@with_derivative_of.defjvp
 def _with_derivative_of_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     return primals[0], tangents[1].astype(primals[0].dtype)
 
@@ -144,4 +144,4 @@ class _Reparameterized:
                 lambda z: pull(*push(z)), pull(x), maxiter=self.iterations
             )[0]
 
-        return _with_derivative_of(purified, *push(pseudo_inverse(images)))
+        return with_derivative_of(purified, *push(pseudo_inverse(images)))

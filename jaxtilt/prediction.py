@@ -1,5 +1,6 @@
 """Running a classifier over any number of images: its logits, accuracy and temperature."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -7,30 +8,47 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtilt.batching import map_batches
+from jaxtilt import jaxprs, programs
+from jaxtilt.batching import filled_size, map_batches
 from jaxtilt.checks import number, traced, tracing
 from jaxtilt.classifier import (
     PROBABILITIES,
     Classifier,
+    Snapshot,
+    are_finite,
     are_probabilities,
     as_classifier,
+    check_finite,
+    is_random,
     logits,
     scaled,
+    snapshot,
 )
 from jaxtilt.devices import on_cpu
 from jaxtilt.goals import check_classes, labelled
 from jaxtilt.images import Array, as_float, checked
 
+# The fewest images that a pass with gradients is given. A pass without takes twice as many.
+SMALLEST_BATCH = 4
+
 
 def predict(classifier: Classifier, images: Array, key: jax.Array | None = None) -> Any:
-    """Logits for any number of images, in bounded memory. A randomised model needs `key`."""
-    classifier, images = as_classifier(classifier), checked(images)
+    """Logits for any number of images, in bounded memory. A randomised model needs `key`.
+
+    They are computed in full float32, so that every device gives the same predictions.
+    """
+    images = checked(images)
     if not len(images):
         raise ValueError("there are no images to classify")
     if tracing():
-        return logits(classifier, as_float(images), key)
-    size = batch_size(classifier, images, gradients=False)
-    return map_batches("classifying", size, partial(_predict, classifier, key), images)
+        with jax.default_matmul_precision("highest"):
+            return logits(as_classifier(classifier), as_float(images), key)
+    size = 2 * SMALLEST_BATCH
+    if len(images) > size:
+        size = batch_size(classifier, images, gradients=False, key=key)
+    size = filled_size(size, len(images))
+    model = snapshot(classifier, images.shape[1:], key, count=size, derivatives=False)
+    return map_batches("classifying", size, partial(_predict, model, key), images)
 
 
 def accuracy(
@@ -47,7 +65,9 @@ def correct(
     images, labels = labelled(images, labels)
     scores = predict(classifier, images, key)
     check_classes(labels, scores.shape[1])
-    return scores.argmax(-1) == labels
+    if not traced(scores):
+        check_finite(are_finite(scores))
+    return (scores.argmax(-1) == labels) & are_finite(scores)
 
 
 def calibrate(
@@ -65,8 +85,7 @@ def inverse_temperature(scores: Array, confidence: float = 0.95) -> jax.Array:
     """The factor by which `calibrate` multiplies a classifier that gave these logits."""
     confidence = number("confidence", confidence, 0, 1, strict=True)
     if not traced(scores):
-        if not np.isfinite(scores).all():
-            raise ValueError("the classifier returns NaN or infinite logits")
+        check_finite(np.asarray(are_finite(scores)))
         if are_probabilities(scores):
             raise ValueError(PROBABILITIES)
     factor, reached = _inverse_temperature(scores, confidence)
@@ -78,39 +97,36 @@ def inverse_temperature(scores: Array, confidence: float = 0.95) -> jax.Array:
     return factor
 
 
-def batch_size(classifier: Classifier, images: Any, *, gradients: bool = True) -> int:
+def batch_size(
+    classifier: Classifier, images: Any, *, gradients: bool = True, key: jax.Array | None = None
+) -> int:
     """How many images to give the model at once, judged by the size of its activations.
 
     A CPU is fastest while they fit its cache. An accelerator needs enough of them to fill it. Each
     call also reads all the weights, so the activations should outweigh those.
     """
-    one = jax.ShapeDtypeStruct((1, *images.shape[1:]), jnp.float32)
-    budget, least, most = (2**21, 4, 128) if on_cpu() else (2**29, 4, 1024)
+    key = jax.random.key(0) if key is None and is_random(classifier) else key
+    model = snapshot(classifier, images.shape[1:], key, derivatives=False)
+    budget, most = (2**21, 128) if on_cpu() else (2**29, 1024)
     more = 1 if gradients else 2
-    weights = sum(np.size(leaf) for leaf in jax.tree.leaves(classifier))
-    size = max(more * budget, 8 * weights) // max(
-        _footprint.eval_shape(classifier, one).shape[0], 1
+    weights = sum(np.size(leaf) for leaf in jax.tree.leaves(model))
+    size = max(more * budget, 8 * weights) // max(_footprint(model), 1)
+    return 1 << (min(max(size, more * SMALLEST_BATCH), more * most).bit_length() - 1)
+
+
+def _footprint(model: Snapshot) -> int:
+    """How many activations one image gives rise to. A scan keeps those of every pass."""
+    arrays = (
+        (getattr(var.aval, "shape", ()), times)
+        for equation, times in jaxprs.walk(model.program.trace.jaxpr)
+        for var in equation.outvars
     )
-    return 1 << (min(max(size, more * least), more * most).bit_length() - 1)
+    return sum(times * math.prod(shape) for shape, times in arrays if shape[:1] == (1,))
 
 
-@jax.jit
-def _footprint(classifier: Classifier, image: jax.Array) -> jax.Array:
-    """An empty array as long as one image's activations. It is only traced, and jit keeps that."""
-
-    def count(jaxpr: Any) -> int:
-        shapes = [getattr(v.aval, "shape", ()) for eqn in jaxpr.eqns for v in eqn.outvars]
-        inner = [p for eqn in jaxpr.eqns for p in eqn.params.values() if hasattr(p, "eqns")]
-        return sum(int(np.prod(s)) for s in shapes if s[:1] == (1,)) + sum(map(count, inner))
-
-    jaxpr = jax.make_jaxpr(lambda x: logits(classifier, x, jax.random.key(0)))(image)
-    return jnp.empty((min(count(jaxpr), 2**30), 0))
-
-
-@jax.jit
-def _predict(classifier: Classifier, key: Any, rows: jax.Array, images: Array) -> jax.Array:
-    key = None if key is None else jax.random.fold_in(key, rows[0])
-    return logits(classifier, as_float(images), key)
+@programs.jit
+def _predict(model: Snapshot, key: Any, rows: jax.Array, images: Array) -> jax.Array:
+    return model(as_float(images), None if key is None else jax.random.fold_in(key, rows[0]))
 
 
 @jax.jit

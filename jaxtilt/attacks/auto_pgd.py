@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxtilt.attacks.base import Attack, Probe, Problem
+from jaxtilt.attacks.base import Attack, Probe, Problem, distance_setting
 from jaxtilt.attacks.losses import LOSSES, Loss, dlr
 from jaxtilt.attacks.moves import BALLS, in_ball, steepest
-from jaxtilt.checks import integer, number, one_of
+from jaxtilt.checks import integer, one_of
 from jaxtilt.norms import project
 
 
@@ -34,7 +34,7 @@ def apgd(
     Parameter-free Attacks" (2020).
 
     Args:
-        epsilon: the ball's radius, in pixel units.
+        epsilon: the ball's radius, in pixel units; or one for each image.
         norm: "linf" or "l2".
         steps: the steps of one run.
         restarts: runs from new random points; with "dlr", for each target.
@@ -49,7 +49,7 @@ def apgd(
         steps, restarts, targets if loss == "dlr" else 1, index, one_of("norm", norm, BALLS)
     )
     total = restarts * method.targets * (steps + 1) - 1
-    return Attack.of(method, total, number("epsilon", epsilon, 0), norm)
+    return Attack.of(method, total, distance_setting("epsilon", epsilon, norm), norm)
 
 
 class _Point(NamedTuple):

@@ -21,10 +21,39 @@ import numpy as np
 from flax import struct
 from jax.tree_util import Partial
 
+from jaxtilt.checks import number, traced
 from jaxtilt.goals import Goal
 
 # The `steps` of an attack that counts its own rounds, and says when it is done.
 UNCAPPED = 2**28
+
+
+@struct.dataclass
+class PerImage:
+    """A setting with one value for each image. The driver gives an example its own."""
+
+    values: Any
+    name: str = struct.field(pytree_node=False)
+
+
+def distance_setting(name: str, value: Any, norm: str | None = None) -> Any:
+    """A length in pixel units, as a float32 scalar or as `PerImage`. With `norm`, it is a radius."""
+    if np.ndim(value) == 0:
+        checked = largest = number(name, value, 0)
+    elif np.ndim(value) > 1 and np.size(value) != len(value):
+        raise ValueError(f"{name} must be a number, or one for each image, not {np.shape(value)}")
+    elif traced(value):
+        return PerImage(jnp.ravel(jnp.asarray(value, jnp.float32)), name)
+    else:
+        values = np.ravel(value)
+        number(name, values.min(initial=0), 0)
+        largest = number(name, values.max(initial=0), 0)
+        checked = PerImage(values.astype(np.float32), name)
+    if norm == "linf" and not traced(largest) and largest > 1:
+        raise ValueError(
+            f"{name} is for pixels in [0, 1]: write {largest:g} grey levels as {largest:g}/255"
+        )
+    return checked
 
 
 @struct.dataclass
@@ -38,7 +67,8 @@ class Attack:
             the next point to try.
         steps: the most steps that one example may take.
         epsilon: the radius of a bounded attack, which ends at its first success. None for a
-            minimum-norm attack, which goes on until it says that it is done.
+            minimum-norm attack, which goes on until it says that it is done. Like any setting,
+            it may be `PerImage`.
         norm: the norm of `epsilon` and of the reported distances.
         enough: a minimum-norm attack also ends at a success that is no further than this.
         eight_bit: whether every point goes to the 8-bit grid before the model sees it.
@@ -100,8 +130,8 @@ class Problem:
         """
         if self.judged is None:
             return self.goal.surplus(logits)
-        scale = jnp.ptp(logits) / jnp.ptp(self.judged, axis=-1).mean()
-        # The spread of two logits is the margin itself, and no measure of scale.
+        # The two highest logits differ by the margin itself, which is no measure of scale.
+        scale = _lead_over_third(logits) / _lead_over_third(self.judged).mean()
         scale = jnp.where(jnp.isfinite(scale) & (scale > 0) & (len(logits) > 2), scale, 1)
         return scale * jax.vmap(self.goal.surplus)(self.judged).min()
 
@@ -125,6 +155,10 @@ class Problem:
         return Probe(logits, jnp.where(finite, gradient, 0), finite.all())
 
 
+def _lead_over_third(logits: jax.Array) -> jax.Array:
+    return jnp.ptp(jax.lax.top_k(logits, min(3, logits.shape[-1]))[0], axis=-1)
+
+
 class Status(IntEnum):
     """How an example ended. Only the first two are successes."""
 
@@ -139,6 +173,7 @@ class Status(IntEnum):
     INVALID_INPUT = 8
     MIXES_BATCH = 9
     RETURNS_PROBABILITIES = 10
+    INVALID_LOGITS = 11
 
 
 @struct.dataclass
@@ -154,6 +189,8 @@ class Outcome:
         status: a `Status` code, which says why an example failed.
         logits: the judge's logits for `images`; the mean over draws if it is randomised.
         surplus: by how many logit units those exceed the goal; negative while they fall short.
+        blind: how many of the backward passes gave a gradient that was zero or not finite.
+        notes: what `evaluate` did about gradients that it could not use, in sentences.
     """
 
     images: Any
@@ -164,6 +201,8 @@ class Outcome:
     status: Any
     logits: Any
     surplus: Any
+    blind: Any
+    notes: tuple[str, ...] = struct.field(pytree_node=False, default=())
 
     @staticmethod
     def skipped(images: np.ndarray, classes: int) -> "Outcome":
@@ -178,6 +217,7 @@ class Outcome:
             status=np.full(count, Status.SKIPPED, np.int32),
             logits=np.full((count, classes), np.nan, np.float32),
             surplus=np.full(count, np.nan, np.float32),
+            blind=np.zeros(count, np.int32),
         )
 
     def take(self, rows: Any) -> "Outcome":

@@ -1,6 +1,7 @@
 """The two ways to run an attack: `attack` from the host, and `perturb` inside a trace."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtilt import prediction
+from jaxtilt import prediction, programs
 from jaxtilt.attacks import grid, judging, search, tables
-from jaxtilt.attacks.base import Attack, Outcome, Status
+from jaxtilt.attacks.base import Attack, Outcome, PerImage, Status
 from jaxtilt.attacks.search import RUNNING, Setting
 from jaxtilt.batching import chunk_size
 from jaxtilt.checks import static_integer, traced, tracing
-from jaxtilt.classifier import PROBABILITIES, Classifier, as_classifier, class_count
+from jaxtilt.classifier import PROBABILITIES, Classifier, check_finite, snapshot
 from jaxtilt.devices import data_mesh
 from jaxtilt.goals import Goal, check_classes
 from jaxtilt.images import Array, as_float, checked
@@ -63,30 +64,28 @@ def attack(
     if tracing():
         raise TypeError("attack() drives the work from the host; inside jit or vmap use perturb()")
     images = np.asarray(checked(images))
-    parts = attack_in_parts(
-        key, method, classifier, images, goal, judge, eight_bit, where, start, batch_size, devices
-    )
-    outcome = Outcome.skipped(images, class_count(classifier, images.shape[1:], key))
-    for rows, part in parts:
+    setting, _ = prepare(key, classifier, images, goal, judge=judge)
+    outcome = Outcome.skipped(images, setting.real.classes)
+    options = {"where": where, "start": start, "batch_size": batch_size, "devices": devices}
+    for rows, part in in_parts(setting, method, images, goal, eight_bit=eight_bit, **options):
         outcome.put(rows, part)
     return outcome
 
 
-def attack_in_parts(
-    key: jax.Array,
+def in_parts(
+    setting: Setting,
     method: Attack,
-    classifier: Classifier,
     images: np.ndarray,
     goal: Goal,
-    judge: Classifier | None = None,
+    *,
     eight_bit: bool = False,
-    where: Array | None = None,
-    start: Array | None = None,
-    batch_size: int | None = None,
-    devices: Sequence[Any] | None = None,
+    where: Any = None,
+    start: Any = None,
+    batch_size: Any = None,
+    devices: Any = None,
 ) -> Iterator[tables.Part]:
-    """`attack` on checked images, as some rows and their outcome at a time."""
-    setting, _ = _prepare(key, method, classifier, images, goal, judge, eight_bit)
+    """`attack` in a `prepare`d setting, as some rows and their outcome at a time."""
+    setting = _with_method(setting, method, images, goal, eight_bit)
     wanted = np.flatnonzero(_mask(where, images))
     start = None if start is None else np.asarray(checked(start, "start"))
     if start is not None and start.shape != images.shape:
@@ -115,52 +114,62 @@ def perturb(
     back unchanged.
     """
     images = as_float(checked(images))
-    setting, status = _prepare(key, method, classifier, images, goal, judge, eight_bit)
+    setting, status = prepare(key, classifier, images, goal, judge=judge)
+    setting = _with_method(setting, method, images, goal, eight_bit)
     if not len(images):
-        classes = class_count(classifier, images.shape[1:], key)
-        return Outcome.skipped(np.zeros(images.shape, np.float32), classes)
+        return Outcome.skipped(np.zeros(images.shape, np.float32), setting.real.classes)
     status = jnp.where(_mask(where, images), status, Status.SKIPPED).astype(jnp.int32)
     slots = len(images)
     if not goal.maximize:
         slots = prediction.batch_size(setting.classifier, images) * jax.device_count()
     slots = _slots(batch_size, slots)
     fixed = goal.maximize and tracing() and not traced(method.steps) and slots >= len(images)
-    return _perturb(slots, int(method.steps) if fixed else None, setting, images, goal, status)
+    outcome = _perturb(slots, int(method.steps) if fixed else None, setting, images, goal, status)
+    if not traced(outcome):
+        check_finite(np.asarray(outcome.status) != Status.INVALID_LOGITS)
+    return outcome
 
 
-def _prepare(
-    key: Any,
-    method: Attack,
+def prepare(
+    key: jax.Array,
     classifier: Classifier,
     images: Any,
     goal: Goal,
-    judge: Any,
-    eight_bit: bool,
+    *,
+    judge: Classifier | None = None,
 ) -> tuple[Setting, Any]:
-    """Check the arguments and the model. Returns the status in which all examples start."""
+    """Check the arguments, and trace and inspect the model, once for any number of attacks.
+
+    Returns a setting that has no method yet, and the status in which all examples start.
+    """
     if not isinstance(key, jax.Array | np.ndarray):
         raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}")
-    if not isinstance(method, Attack):
-        raise TypeError("method must be an attack, such as jaxtilt.attacks.confidence_ascent()")
     if not isinstance(goal, Goal):
         raise TypeError("goal must come from untargeted(labels), targeted(classes) or max_loss()")
     if goal.classes.shape != (len(images),):
         raise ValueError(f"there are {len(images)} images but {goal.classes.size} goal classes")
-    if goal.maximize and method.epsilon is None:
-        raise ValueError("max_loss needs an attack with an epsilon, or the loss has no maximum")
-    if eight_bit:
-        method = method.replace(eight_bit=True)  # type: ignore[attr-defined]
-        if not traced(images) and images.dtype != np.uint8 and not _on_grid(np.asarray(images)):
-            raise ValueError("eight_bit needs 8-bit images; round them with jaxtilt.to_uint8 first")
-    judge = None if judge is None else as_classifier(judge)
-    setting = Setting(key, method, as_classifier(classifier), judge, np.float32(0))  # type: ignore[arg-type]
-    classes = class_count(setting.classifier, images.shape[1:], setting.key)
-    check_classes(goal.classes, classes, "targets" if goal.targeted else "labels")
-    # Adversarial training calls this at every step, and needs no verdict.
-    if not len(images) or (goal.maximize and traced(setting, images)):
+
+    # Adversarial training calls this at every step, and needs speed more than a verdict.
+    training, shape = goal.maximize and tracing(), images.shape[1:]
+    setting = Setting(
+        key=key,
+        method=None,  # type: ignore[arg-type]
+        classifier=snapshot(classifier, shape, key, exact=not training),
+        judge=None if judge is None else snapshot(judge, shape, key, derivatives=False),
+        noise=np.float32(0),  # type: ignore[arg-type]
+    )
+    check_classes(goal.classes, setting.real.classes, "targets" if goal.targeted else "labels")
+    if setting.classifier.classes != setting.real.classes:
+        raise ValueError(
+            f"the classifier has {setting.classifier.classes} classes, "
+            f"but its judge has {setting.real.classes}"
+        )
+    if training or not len(images):
         return setting, RUNNING
-    sample = images[np.arange(4) % len(images)]
-    found = judging.inspect(setting.classifier if judge is None else judge, key, sample)
+
+    real, count = classifier if judge is None else judge, judging.INSPECTED
+    together = snapshot(real, shape, key, count=count, derivatives=False)
+    found = judging.inspect(setting.real, together, key, images[np.arange(count) % len(images)])
     if not traced(found):
         found = jax.device_get(found)
         if found.mixes_batch or found.probabilities:
@@ -171,7 +180,26 @@ def _prepare(
     return setting._replace(noise=found.noise), status
 
 
+def _with_method(
+    setting: Setting, method: Attack, images: Any, goal: Goal, eight_bit: bool
+) -> Setting:
+    if not isinstance(method, Attack):
+        raise TypeError("method must be an attack, such as jaxtilt.attacks.confidence_ascent()")
+    if goal.maximize and method.epsilon is None:
+        raise ValueError("max_loss needs an attack with an epsilon, or the loss has no maximum")
+    if eight_bit and not traced(images) and not _on_grid(np.asarray(images)):
+        raise ValueError("eight_bit needs 8-bit images; round them with jaxtilt.to_uint8 first")
+    for leaf in jax.tree.leaves(method, is_leaf=lambda leaf: isinstance(leaf, PerImage)):
+        if isinstance(leaf, PerImage) and len(leaf.values) != len(images):
+            raise ValueError(
+                f"there are {len(images)} images, but {leaf.name} has {len(leaf.values)} values"
+            )
+    return setting._replace(method=replace(method, eight_bit=True) if eight_bit else method)
+
+
 def _on_grid(images: np.ndarray) -> bool:
+    if images.dtype == np.uint8:
+        return True
     return all(map(grid.on_grid, np.array_split(images, len(images) // chunk_size(images) + 1)))
 
 
@@ -188,7 +216,7 @@ def _slots(batch_size: int | None, default: int) -> int:
     return default if batch_size is None else static_integer("batch_size", batch_size, 1)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(programs.jit, static_argnums=(0, 1))
 def _perturb(
     slots: int, times: int | None, setting: Setting, images: Any, goal: Goal, status: Any
 ) -> Outcome:

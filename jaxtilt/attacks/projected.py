@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxtilt.attacks.base import Attack, Probe, Problem
+from jaxtilt.attacks.base import Attack, Probe, Problem, distance_setting
 from jaxtilt.attacks.losses import LOSSES
 from jaxtilt.attacks.moves import BALLS, in_ball, steepest
 from jaxtilt.checks import integer, number, one_of, static_integer, traced
@@ -57,7 +57,7 @@ def pgd(
     Madry et al., "Towards Deep Learning Models Resistant to Adversarial Attacks" (2018).
 
     Args:
-        epsilon: the ball's radius, in pixel units.
+        epsilon: the ball's radius, in pixel units; or one for each image.
         norm: "linf" or "l2".
         steps: the steps of one run.
         step_size: α; by default ε/4, or 2.5 ε/steps if that is more.
@@ -74,7 +74,7 @@ def pgd(
     >>> attack(jax.random.key(0), pgd(0.1), brightness, images, untargeted([0])).success.tolist()
     [True]
     """
-    epsilon, steps = number("epsilon", epsilon, 0), integer("steps", steps, 1)
+    epsilon, steps = distance_setting("epsilon", epsilon, norm), integer("steps", steps, 1)
     restarts = static_integer("restarts", restarts, 1)
     if isinstance(random_start, bool | np.bool_):
         random_start = float(random_start)
@@ -83,7 +83,7 @@ def pgd(
     if centred and restarts > 1:
         raise ValueError("restarts need a random start, or they would all be the same run")
     method = _Pgd(
-        step_size=np.float32(-1) if step_size is None else number("step_size", step_size, 0),
+        step_size=np.float32(-1) if step_size is None else distance_setting("step_size", step_size),
         steps=steps,
         spread=None if centred else spread,
         norm=one_of("norm", norm, BALLS),

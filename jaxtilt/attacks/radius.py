@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxtilt.attacks.base import UNCAPPED, Attack, Probe, Problem
+from jaxtilt.attacks.base import UNCAPPED, Attack, PerImage, Probe, Problem
 from jaxtilt.checks import integer, number
 from jaxtilt.norms import length, project
 
@@ -26,7 +26,8 @@ def smallest_epsilon(method: Attack, *, growth: float = 2, bisections: int = 6) 
     """
     if not isinstance(method, Attack) or method.epsilon is None:
         raise TypeError("method must be an attack with an epsilon, such as bim(0.001)")
-    number("the first epsilon", method.epsilon, 0, strict=True)
+    first = method.epsilon.values if isinstance(method.epsilon, PerImage) else method.epsilon
+    number("the first epsilon", first.min(), 0, strict=True)
     search = _Search(method, number("growth", growth, 1.01), integer("bisections", bisections))
     return Attack.of(search, UNCAPPED, norm=method.norm)
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 from flax import struct
 
-from jaxtilt.attacks.base import Attack, Probe, Problem
+from jaxtilt.attacks.base import Attack, Probe, Problem, distance_setting
 from jaxtilt.attacks.moves import BALLS, in_ball, on_sphere
-from jaxtilt.checks import integer, number, one_of
+from jaxtilt.checks import integer, one_of
 
 
 def random_sampling(
@@ -19,13 +19,15 @@ def random_sampling(
     Carlini and Wagner, "Obfuscated Gradients Give a False Sense of Security", 2018).
 
     Args:
-        epsilon: the ball's radius, in pixel units.
+        epsilon: the ball's radius, in pixel units; or one for each image.
         norm: "linf" or "l2".
         steps: the most queries for one image.
         interior: draw uniformly from the whole ball instead.
     """
     method = _Sampling(one_of("norm", norm, BALLS), bool(interior))
-    return Attack.of(method, integer("steps", steps, 1), number("epsilon", epsilon, 0), norm)
+    return Attack.of(
+        method, integer("steps", steps, 1), distance_setting("epsilon", epsilon, norm), norm
+    )
 
 
 class _State(NamedTuple):

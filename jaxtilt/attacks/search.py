@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxtilt import programs
 from jaxtilt.attacks import grid, judging
-from jaxtilt.attacks.base import Attack, Outcome, Problem, Status
-from jaxtilt.classifier import Classifier, Randomized, logits
+from jaxtilt.attacks.base import Attack, Outcome, PerImage, Problem, Status
+from jaxtilt.classifier import Snapshot, are_finite
 from jaxtilt.goals import Goal
 from jaxtilt.images import as_float, to_uint8
 from jaxtilt.norms import length, project
@@ -22,6 +23,8 @@ from jaxtilt.rewriting import in_loop, rewritten
 
 RUNNING = -1
 _INIT, _STEP, _MODEL, _JUDGE, _VERDICT = range(5)
+# The score of a success by less than the slack. It is kept only while there is no firmer one.
+MARGINAL = -1e30
 
 
 class Setting(NamedTuple):
@@ -29,9 +32,23 @@ class Setting(NamedTuple):
 
     key: jax.Array
     method: Attack
-    classifier: Classifier
-    judge: Classifier | None
+    classifier: Snapshot
+    judge: Snapshot | None
     noise: jax.Array
+
+    @property
+    def real(self) -> Snapshot:
+        """The model that decides success."""
+        return self.classifier if self.judge is None else self.judge
+
+    def of(self, number: jax.Array) -> "Setting":
+        """The setting of one example, with its own value of whatever is `PerImage`."""
+
+        def own(leaf: Any) -> Any:
+            return leaf.values[number] if isinstance(leaf, PerImage) else leaf
+
+        method = jax.tree.map(own, self.method, is_leaf=lambda leaf: isinstance(leaf, PerImage))
+        return self._replace(method=method)
 
 
 class Example(NamedTuple):
@@ -52,11 +69,12 @@ class Search(NamedTuple):
     score: jax.Array
     steps: jax.Array
     gradients: jax.Array
+    blind: jax.Array
     status: jax.Array
 
 
 def start(
-    setting: Setting,
+    shared: Setting,
     numbers: jax.Array,
     images: jax.Array,
     goal: Goal,
@@ -72,22 +90,27 @@ def start(
     def one(
         number: jax.Array, image: jax.Array, goal: Goal, status: jax.Array, first: Any
     ) -> tuple[Example, Search]:
-        zero = jnp.int32(0)
+        setting, zero = shared.of(number), jnp.int32(0)
         clean = _model(setting, number, -1)(image)
         judged = _consult(setting, number, -1, image)
         seen = clean[None] if judged is None else judged
-        example = Example(number, image, goal, clean, judging.slack(seen[0], setting.noise))
+        slack = judging.slack(seen[0], setting.noise, setting.real.resolution)
+        example = Example(number, image, goal, clean, slack)
         state = setting.method.init(_key(setting, number, _INIT), _problem(setting, example, zero))
         valid = ((image >= 0) & (image <= 1)).all() & goal.valid(len(clean))
         if setting.method.eight_bit:
             valid &= grid.on_grid(image)
+        if (epsilon := setting.method.epsilon) is not None:
+            valid &= (epsilon >= 0) & ((epsilon <= 1) | (setting.method.norm != "linf"))
+        answers = are_finite(clean) & are_finite(seen).all()
+        status = jnp.where((status == RUNNING) & ~answers, Status.INVALID_LOGITS, status)
         status = jnp.where(valid, status, Status.INVALID_INPUT)
         if not goal.maximize:
             met = judging.share_met(goal, seen) == 1
             status = jnp.where((status == RUNNING) & met, Status.ALREADY_MET, status)
         state = state if first is None else state._replace(image=as_float(first))
         state = _confine(setting.method, state, image, image)
-        return example, Search(state, image, jnp.float32(-jnp.inf), zero, zero, status)
+        return example, Search(state, image, jnp.float32(-jnp.inf), zero, zero, zero, status)
 
     return _map(one, slots, numbers, images, goal, status, firsts)
 
@@ -110,12 +133,11 @@ def repeat(setting: Setting, examples: Example, searches: Search, slots: int, ti
     return jax.lax.fori_loop(0, times, lambda _, table: in_loop(advance, table), searches)
 
 
-def finish(setting: Setting, examples: Example, searches: Search, slots: int) -> Outcome:
+def finish(shared: Setting, examples: Example, searches: Search, slots: int) -> Outcome:
     """Choose each example's image, and take the verdict on it from the real classifier."""
-    judge = setting.classifier if setting.judge is None else setting.judge
 
     def one(example: Example, search: Search) -> Outcome:
-        goal, status = example.goal, search.status
+        setting, goal, status = shared.of(example.number), example.goal, search.status
         last = _shown(setting.method, search.state.image, example.image)
         found = search.score > -jnp.inf
         keep = found
@@ -125,10 +147,8 @@ def finish(setting: Setting, examples: Example, searches: Search, slots: int) ->
         image = jnp.where(keep | (search.steps == 0), search.best, last)
 
         key = _key(setting, example.number, _VERDICT)
-        seen = judging.draws(judge, key, image, judging.VERDICT_DRAWS)
-        slack = jnp.where(search.steps == 0, 0, example.slack / 2)
-        success = judging.share_met(_raised(goal, slack), seen) > 0.5
-        success &= status < Status.SKIPPED
+        seen = judging.draws(setting.real, key, image, judging.VERDICT_DRAWS)
+        success = (judging.share_met(goal, seen) > 0.5) & (status < Status.SKIPPED)
         claimed = (status == Status.ALREADY_MET) | (found & (not goal.maximize))
         status = jnp.select(
             [success & (status != Status.ALREADY_MET), ~success & claimed],
@@ -136,15 +156,24 @@ def finish(setting: Setting, examples: Example, searches: Search, slots: int) ->
             status,
         )
         distance = jnp.where(success, _distance(setting.method, image, example.image), jnp.inf)
-        costs, scores = (search.steps, search.gradients), seen.mean(0)
-        return Outcome(image, success, distance, *costs, status, scores, goal.surplus(scores))
+        return Outcome(
+            images=image,
+            success=success,
+            distance=distance,
+            steps=search.steps,
+            gradients=search.gradients,
+            status=status,
+            logits=seen.mean(0),
+            surplus=goal.surplus(seen.mean(0)),
+            blind=search.blind,
+        )
 
     return _map(one, slots, examples, searches)
 
 
 def _advance(setting: Setting, examples: Example, slots: int, searches: Search) -> Search:
     """One step for up to `slots` unfinished examples."""
-    step = jax.vmap(lambda example, search: _step(setting, example, search))
+    step = jax.vmap(lambda example, search: _step(setting.of(example.number), example, search))
     if slots >= len(searches.status):
         return step(examples, searches)
     # A float priority lets XLA use its fast top-k on CPU.
@@ -169,7 +198,9 @@ def _step(setting: Setting, example: Example, search: Search) -> Search:
     else:
         seen = probe.logits[None] if problem.judged is None else problem.judged
         met = judging.share_met(problem.goal, seen) == 1
-        score = jnp.where(met, -_distance(method, tried, example.image), -jnp.inf)
+        barely = judging.share_met(example.goal, seen) == 1
+        distance = _distance(method, tried, example.image)
+        score = jnp.select([met, barely], [-distance, MARGINAL], -jnp.inf)
         won = met if method.epsilon is not None else score >= -method.enough
     better = score > search.score
 
@@ -180,14 +211,15 @@ def _step(setting: Setting, example: Example, search: Search) -> Search:
         [Status.NON_FINITE, Status.ZERO_GRADIENT, Status.GAVE_UP],
         Status.OUT_OF_STEPS,
     )
+    gradients = 0 if probe.gradient is None else probe.gradient.size // tried.size
     ends = won | done | broken | (search.steps + 1 >= method.steps)
     stepped = Search(
         state=_confine(method, state, example.image, tried),
         best=jnp.where(better, tried, search.best),
         score=jnp.where(better, score, search.score),
         steps=search.steps + 1,
-        gradients=search.gradients
-        + (0 if probe.gradient is None else probe.gradient.size // tried.size),
+        gradients=search.gradients + gradients,
+        blind=search.blind + gradients * (flat | ~jnp.asarray(probe.finite)),
         status=jnp.where(ends, reason, RUNNING),
     )
     running = search.status == RUNNING
@@ -233,20 +265,20 @@ def _model(setting: Setting, number: jax.Array, count: Any) -> Callable[[jax.Arr
     return lambda image: _logits(setting.classifier, image, key)
 
 
-@jax.jit
-def _logits(classifier: Classifier, image: jax.Array, key: jax.Array) -> jax.Array:
+@programs.jit
+def _logits(classifier: Snapshot, image: jax.Array, key: jax.Array) -> jax.Array:
     def model(x: jax.Array) -> jax.Array:
-        return logits(classifier, x[None], key)[0]
+        return classifier(x[None], key)[0]
 
     return rewritten(model, image)
 
 
 def _consult(setting: Setting, number: jax.Array, count: Any, image: jax.Array) -> jax.Array | None:
     """The judge's logits for an image, a row per draw; None if they are the classifier's own."""
-    if setting.judge is None and not isinstance(setting.classifier, Randomized):
+    if setting.judge is None and not setting.classifier.random:
         return None
-    judge = setting.classifier if setting.judge is None else setting.judge
-    return judging.draws(judge, _key(setting, number, _JUDGE, count), image, judging.SEARCH_DRAWS)
+    key = _key(setting, number, _JUDGE, count)
+    return judging.draws(setting.real, key, image, judging.SEARCH_DRAWS)
 
 
 def _raised(goal: Any, slack: jax.Array) -> Goal:

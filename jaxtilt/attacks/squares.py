@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxtilt.attacks.base import Attack, Probe, Problem
+from jaxtilt.attacks.base import Attack, Probe, Problem, distance_setting
 from jaxtilt.attacks.moves import BALLS
 from jaxtilt.checks import integer, number, one_of
 from jaxtilt.norms import normalize
@@ -29,13 +29,15 @@ def square(epsilon: float, norm: str = "linf", *, steps: int = 5000, area: float
     Search" (2020).
 
     Args:
-        epsilon: the ball's radius, in pixel units.
+        epsilon: the ball's radius, in pixel units; or one for each image.
         norm: "linf" or "l2".
         steps: the most queries for one image.
         area: the share of the image that the first squares cover.
     """
     method = _Square(number("area", area, 0, 1), one_of("norm", norm, BALLS))
-    return Attack.of(method, integer("steps", steps, 1), number("epsilon", epsilon, 0), norm)
+    return Attack.of(
+        method, integer("steps", steps, 1), distance_setting("epsilon", epsilon, norm), norm
+    )
 
 
 class _State(NamedTuple):

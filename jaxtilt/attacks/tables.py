@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxtilt import programs
 from jaxtilt.attacks import search
 from jaxtilt.attacks.base import Outcome, Status
 from jaxtilt.attacks.search import RUNNING, Example, Search, Setting
+from jaxtilt.classifier import check_finite
 from jaxtilt.devices import AXIS, Pace, lanes, map_lanes, on_cpu, replicate, shard
 from jaxtilt.goals import Goal
 from jaxtilt.images import as_float
@@ -54,11 +56,14 @@ def run(
         while left > 0 and not stopped.is_set():
             with pace as steps:
                 searches, remaining = _advance(mesh, slots, setting, examples, searches, steps)
-                bar.update(int(left) - int(left := float(remaining)))
+                before, left = left, float(remaining)
+            bar.update(int(before) - int(left))
         if stopped.is_set():
             raise InterruptedError
         part = _finish(mesh, slots, setting, examples, searches)
-        return numbers[real], jax.tree.map(lambda x: np.asarray(x)[real], part)
+        part = jax.tree.map(lambda x: np.asarray(x)[real], part)
+        check_finite(part.status != Status.INVALID_LOGITS, numbers[real])
+        return numbers[real], part
 
     tables = lanes() * math.ceil(len(wanted) / size / lanes())
     with progress("attacking", len(wanted)) as bar:
@@ -87,7 +92,7 @@ def _everywhere(mesh: Mesh, tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(programs.jit, static_argnums=(0, 1))
 def _start(
     mesh: Mesh, slots: int, setting: Setting, numbers: Any, images: Any, *rest: Any
 ) -> tuple[Example, Search]:
@@ -95,7 +100,7 @@ def _start(
     return _per_device(mesh, start, setting, numbers, as_float(images), *rest)
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=4)
+@partial(programs.jit, static_argnums=(0, 1), donate_argnums=4)
 def _advance(
     mesh: Mesh, slots: int, setting: Setting, examples: Example, searches: Search, steps: Any
 ) -> tuple[Search, jax.Array]:
@@ -109,7 +114,7 @@ def _advance(
     return searches, _everywhere(mesh, left.sum())
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(programs.jit, static_argnums=(0, 1))
 def _finish(
     mesh: Mesh, slots: int, setting: Setting, examples: Example, searches: Search
 ) -> Outcome:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxtilt.attacks import Attack
+from jaxtilt.attacks.base import PerImage
 from jaxtilt.attacks.driver import perturb
 from jaxtilt.checks import number, static_integer
 from jaxtilt.classifier import as_classifier, logits
@@ -61,6 +62,8 @@ class _Adversary:
     def of(attack: Any, ramp: float, beta: Any) -> "_Adversary":
         if not isinstance(attack, Attack) or attack.epsilon is None:
             raise TypeError("training needs an attack with an epsilon, such as attacks.pgd(0.3)")
+        if isinstance(attack.epsilon, PerImage):
+            raise ValueError("training needs one epsilon for all images")
         steps = static_integer("the attack's steps", attack.steps, 1)
         return _Adversary(attack, number("ramp", ramp, 0, 1), beta, steps)
 

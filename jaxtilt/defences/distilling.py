@@ -14,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxtilt import programs
 from jaxtilt.batching import map_batches
 from jaxtilt.checks import number
-from jaxtilt.classifier import Classifier, as_classifier, logits
+from jaxtilt.classifier import Classifier, Snapshot, as_classifier, logits, snapshot
 from jaxtilt.images import Array, as_float, checked
 from jaxtilt.rewriting import rewritten
 from jaxtilt.training import Batch, Context, Transform
@@ -39,7 +40,8 @@ def sensitivity(classifier: Classifier, images: Array) -> np.ndarray:
 
     The softmax is float32 and is left to saturate, as it does for an attacker who uses it.
     """
-    measure, images = partial(_sensitivity, as_classifier(classifier)), checked(images)
+    images = checked(images)
+    measure = partial(_sensitivity, snapshot(classifier, images.shape[1:]))
     if not len(images):
         return np.zeros(0, np.float32)
     return map_batches("measuring sensitivity", 1, lambda _, x: measure(x), images)
@@ -54,8 +56,8 @@ def _soften(teacher: Classifier, temperature: jax.Array, context: Context, batch
     return batch._replace(targets=targets)
 
 
-@jax.jit
-def _sensitivity(classifier: Classifier, image: jax.Array) -> jax.Array:
+@programs.jit
+def _sensitivity(classifier: Snapshot, image: jax.Array) -> jax.Array:
     """For a batch of one."""
 
     def model(x: jax.Array) -> jax.Array:

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from jaxtilt.attacks import pgd
-from jaxtilt.attacks.driver import attack_in_parts
+from jaxtilt.attacks.driver import in_parts, prepare
 from jaxtilt.checks import static_integer
-from jaxtilt.classifier import Classifier, class_count
+from jaxtilt.classifier import Classifier
 from jaxtilt.goals import labelled, max_loss
 from jaxtilt.images import Array
 
@@ -37,12 +37,11 @@ def pgd_losses(
     images, labels = labelled(images, labels)
     copies, goal = np.repeat(np.asarray(images), restarts, 0), max_loss(np.repeat(labels, restarts))
     step_size = epsilon / 30 if step_size is None else step_size
-    scores = np.zeros(
-        (len(steps), len(copies), class_count(classifier, images.shape[1:], key)), np.float32
-    )
+    setting, _ = prepare(key, classifier, copies, goal)
+    scores = np.zeros((len(steps), len(copies), setting.real.classes), np.float32)
     for count, found in zip(steps, scores, strict=True):
         method = pgd(epsilon, norm, steps=count, step_size=step_size)
-        for rows, part in attack_in_parts(key, method, classifier, copies, goal):
+        for rows, part in in_parts(setting, method, copies, goal):
             found[rows] = part.logits
     losses = jax.vmap(goal.loss)(jax.device_put(scores))
     return np.asarray(losses).reshape(len(steps), len(images), restarts)

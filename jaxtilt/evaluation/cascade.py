@@ -1,0 +1,316 @@
+"""One call that measures a classifier: its robust accuracy, or each image's smallest distance."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtilt import prediction
+from jaxtilt.attacks import apgd, minimum_norm, pgd, square
+from jaxtilt.attacks.base import Attack, Outcome, PerImage, Status, distance_setting
+from jaxtilt.attacks.driver import in_parts, prepare
+from jaxtilt.attacks.minimum import MOST_EFFORT
+from jaxtilt.attacks.search import Setting
+from jaxtilt.checks import integer, one_of, tracing
+from jaxtilt.classifier import Classifier, Snapshot
+from jaxtilt.evaluation import gradients, saturation
+from jaxtilt.goals import Goal, untargeted
+from jaxtilt.images import Array, checked
+from jaxtilt.norms import NORMS
+
+# An image on which this share of the gradients was zero or not finite is attacked another way.
+BLIND = 0.5
+COSTS = ("steps", "gradients", "blind")
+NEAREST = "minimum norm"
+SATURATING = "The classifier's outputs saturate, so the attacks steered by the logits behind them."
+
+
+class _Stage(NamedTuple):
+    """One attack of the cascade.
+
+    Attributes:
+        only_close: leave out the images on which no attack so far, white box or black, has closed
+            half of the margin (a smaller share at a higher effort).
+        resumes: start from the closest point so far.
+    """
+
+    name: str
+    method: Attack
+    black_box: bool = False
+    only_close: bool = False
+    resumes: bool = False
+
+
+def evaluate(
+    key: jax.Array,
+    classifier: Classifier,
+    images: Array,
+    labels: Array | Goal,
+    norm: str = "linf",
+    epsilon: float | Array | None = None,
+    *,
+    effort: int = 1,
+    judge: Classifier | None = None,
+    eight_bit: bool = False,
+    batch_size: int | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Outcome:
+    """The worst case that the attacks find for each image. Nothing needs tuning to the model.
+
+    With `epsilon`, a cascade of attacks runs, each on the images that the earlier ones left, and
+    the robust accuracy is ``1 - outcome.success.mean()``. Without it, ``outcome.distance`` holds
+    the smallest distances, from which `accuracy_curve` gives the accuracy at every ε. An image that
+    is misclassified to begin with is a success at distance 0.
+
+    Gradients that are zero, not finite or misleading are noticed and replaced, by BPDA or by finite
+    differences, and outputs that saturate by the logits behind them. ``outcome.notes`` says so.
+
+    Args:
+        key: a JAX random key.
+        classifier: the model; it may be `randomized`.
+        images: uint8, or floats in [0, 1].
+        labels: the true classes; or a goal, such as ``targeted(classes)``.
+        norm: "l0", which counts values, "l2" or "linf".
+        epsilon: the largest distance that counts, in pixel units; or one for each image.
+        effort: about how many times the default cost to spend.
+        judge: the real model, when `classifier` only stands in for it to give gradients.
+        eight_bit: count only 8-bit images, which survive being saved.
+        batch_size: see `attack`.
+        devices: see `attack`.
+
+    Returns:
+        An `Outcome` whose steps and gradients are summed over the attacks.
+
+    >>> brightness = lambda x: 10 * (x.mean((1, 2, 3)) - 0.5)
+    >>> images = np.full((1, 4, 4, 1), 0.4)
+    >>> round(float(evaluate(jax.random.key(0), brightness, images, [0], "linf").distance[0]), 3)
+    0.1
+    """
+    options = {"eight_bit": eight_bit, "batch_size": batch_size, "devices": devices}
+    evaluation = _begin(key, classifier, images, labels, norm, epsilon, effort, judge, options)
+    for _ in evaluation.run():
+        pass
+    return evaluation.outcome()
+
+
+def stages(
+    key: jax.Array,
+    classifier: Classifier,
+    images: Array,
+    labels: Array | Goal,
+    norm: str = "linf",
+    epsilon: float | Array | None = None,
+    effort: int = 1,
+    judge: Classifier | None = None,
+    **options: Any,
+) -> Iterator[tuple[str, Outcome]]:
+    """`evaluate` one attack at a time: each one's name, with the outcome of all so far.
+
+    `options` are `evaluate`'s other keywords.
+    """
+    evaluation = _begin(key, classifier, images, labels, norm, epsilon, effort, judge, options)
+    for name in evaluation.run():
+        yield name, jax.tree.map(np.copy, evaluation.outcome())
+
+
+@dataclass
+class _Evaluation:
+    """An evaluation under way. Each attack updates `total` in place.
+
+    Attributes:
+        setting: the attacks' model, which has logits where the user's has saturating outputs.
+        real: the user's model, or their judge.
+        epsilon: checked, or None for the smallest distances.
+    """
+
+    setting: Setting
+    real: Snapshot
+    images: np.ndarray
+    goal: Goal
+    norm: str
+    epsilon: np.ndarray | None
+    effort: int
+    options: dict[str, Any]
+    total: Outcome
+
+    def run(self) -> Iterator[str]:
+        """Attack, and yield each attack's name once it is done."""
+        model, key = self.setting.classifier, self.setting.key
+        # With a judge, the user has chosen the gradients.
+        if self.setting.judge is not None or not len(self.images):
+            yield from self._cascade(gradients.Choice(model), np.ones(len(self.images), bool))
+            return
+        choice = gradients.choose(model, self.images, key)
+        yield from self._cascade(choice, np.ones(len(self.images), bool))
+
+        # The few images that were tested may have had gradients where others have none.
+        blind = self.total.blind > BLIND * self.total.gradients
+        if self.epsilon is not None:
+            blind &= ~self.total.success
+        if blind.any() and choice.passes == 1:
+            second = gradients.choose(model, self.images[blind], key, blind=True)
+            if second.note != choice.note:
+                yield from self._cascade(second, blind, ", again")
+
+    def outcome(self) -> Outcome:
+        """`total`, with the outputs of the real model."""
+        if self.setting.real is self.real:
+            return self.total
+        logits = prediction.predict(self.real, self.total.images)
+        return replace(self.total, logits=logits, surplus=np.asarray(_surplus(self.goal, logits)))
+
+    def _cascade(
+        self, choice: gradients.Choice, rows: np.ndarray, suffix: str = ""
+    ) -> Iterator[str]:
+        if choice.note is not None:
+            self.total = replace(self.total, notes=(*self.total.notes, choice.note))
+            warnings.warn(choice.note, stacklevel=4)
+        white_box, options = self.setting._replace(classifier=choice.model), self.options
+        if choice.passes > 1:
+            usual = options.get("batch_size") or prediction.batch_size(choice.model, self.images)
+            options = options | {"batch_size": math.ceil(usual / choice.passes)}
+        if self.epsilon is None:
+            self._attack(white_box, minimum_norm(self.norm, effort=self.effort), rows, options)
+            yield NEAREST + suffix
+            return
+
+        # A black-box attack has no use for a stand-in.
+        black_box = self.setting._replace(classifier=self.setting.real, judge=None)
+        gaps, enough = self._clean_surplus(), distance_setting("epsilon", self.epsilon)
+        for stage in _attacks(self.norm, self.epsilon, self.effort, self.real.random):
+            far = self.total.surplus < (1 - 0.5 / self.effort) * gaps
+            left = rows & ~self.total.success & ~(far & stage.only_close)
+            method = replace(stage.method, enough=enough)
+            if stage.black_box:
+                start = self.total.images if stage.resumes else None
+                self._attack(black_box, method, left, self.options | {"start": start})
+            else:
+                self._attack(white_box, method, left, options)
+            yield stage.name + suffix
+            if self.total.success[rows].all():
+                return
+
+    def _clean_surplus(self) -> np.ndarray:
+        """The goal's surplus on the clean images, which stand in `total` until a closer point does."""
+        if not len(self.images):
+            return self.total.surplus
+        logits = prediction.predict(self.setting.real, self.images, self.setting.key)
+        surplus, new = np.asarray(_surplus(self.goal, logits)), self.total.status == Status.SKIPPED
+        self.total.logits[new], self.total.surplus[new] = logits[new], surplus[new]
+        return surplus
+
+    def _attack(
+        self, setting: Setting, method: Attack, rows: np.ndarray, options: dict[str, Any]
+    ) -> None:
+        setting = setting._replace(key=self.setting.key)
+        for done, found in in_parts(setting, method, self.images, self.goal, where=rows, **options):
+            limit = None if self.epsilon is None else np.broadcast_to(self.epsilon, len(rows))[done]
+            bounded = method.epsilon is not None
+            self.total.put(done, _merged(self.total.take(done), found, limit, bounded))
+        self.setting = self.setting._replace(key=jax.random.fold_in(setting.key, 1))
+
+
+def _begin(
+    key: jax.Array,
+    classifier: Classifier,
+    images: Array,
+    labels: Array | Goal,
+    norm: str,
+    epsilon: float | Array | None,
+    effort: int,
+    judge: Classifier | None,
+    options: dict[str, Any],
+) -> _Evaluation:
+    if tracing():
+        raise TypeError("evaluate() runs from the host; inside jit or vmap use perturb()")
+    goal = labels if isinstance(labels, Goal) else untargeted(labels)
+    if goal.maximize:
+        raise ValueError("evaluate needs a goal that can be met, which max_loss is not")
+    images, effort = np.asarray(checked(images)), integer("effort", effort, 1, MOST_EFFORT)
+    one_of("norm", norm, NORMS)
+    radii = None if epsilon is None else _radii(epsilon, norm, images)
+
+    setting, _ = prepare(key, classifier, images, goal, judge=judge)
+    real = setting.real
+    # A margin or a confidence is in the units of the model's own outputs.
+    plain = goal.confidence is None and not np.any(goal.margin)
+    if plain and len(images) and judge is None and not real.random:
+        logits = saturation.unsaturated(real)
+        if logits is not None:
+            setting, _ = prepare(key, logits, images, goal)
+    total = Outcome.skipped(images, real.classes)
+    if setting.real is not real:
+        total = replace(total, notes=(SATURATING,))
+    return _Evaluation(setting, real, images, goal, norm, radii, effort, options, total)
+
+
+def _radii(epsilon: float | Array, norm: str, images: np.ndarray) -> np.ndarray:
+    """One checked ε, or one for each image."""
+    setting = distance_setting("epsilon", epsilon, norm)
+    radii = setting.values if isinstance(setting, PerImage) else setting
+    if radii.ndim and len(radii) != len(images):
+        raise ValueError(f"there are {len(images)} images, but epsilon has {len(radii)} values")
+    diameter = math.sqrt(math.prod(images.shape[1:]))
+    if norm == "l2" and radii.max(initial=0) > np.float32(diameter):
+        raise ValueError(
+            f"epsilon is for pixels in [0, 1], where no two of these images are further apart than "
+            f"{diameter:.3g}: write {radii.max():g} grey levels as {radii.max():g}/255"
+        )
+    return radii
+
+
+_surplus = jax.jit(Goal.surplus)
+
+
+def _attacks(norm: str, epsilon: Any, effort: int, random: bool) -> list[_Stage]:
+    """The attacks for one ε, cheapest first."""
+    if norm == "l0":
+        return [_Stage(NEAREST, minimum_norm(norm, effort=min(10 * effort, MOST_EFFORT)))]
+    opening = [
+        _Stage("APGD", apgd(epsilon, norm, restarts=effort)),
+        _Stage(NEAREST, minimum_norm(norm, effort=effort)),
+        _Stage("short targeted APGD", apgd(epsilon, norm, steps=10 * effort, loss="dlr")),
+    ]
+    if random:
+        # Noise defeats a random search, but many small steps average it out.
+        slow = pgd(epsilon, norm, steps=500 * effort, step_size=epsilon / 25)
+        return [*opening, _Stage("slow PGD", slow)]
+    # Square's last point is a trial, which differs little from its best once the squares are small.
+    search = square(epsilon, norm, steps=512 * effort, area=0.4)
+    targeted = apgd(epsilon, norm, steps=50, loss="dlr", restarts=2 * effort - 1)
+    resumed = square(epsilon, norm, steps=4000 * effort, area=0.1)
+    return [
+        *opening,
+        _Stage("Square", search, black_box=True),
+        _Stage("targeted APGD", targeted, only_close=True),
+        _Stage("Square, resumed", resumed, black_box=True, only_close=True, resumes=True),
+    ]
+
+
+def _merged(total: Outcome, found: Outcome, limit: np.ndarray | None, bounded: bool) -> Outcome:
+    """`total` with an attack's costs, its nearer successes, and the failures that came closer.
+
+    A failure keeps the reason that the first attack gave.
+    """
+    costs = {name: getattr(total, name) + getattr(found, name) for name in COSTS}
+    first = total.status == Status.SKIPPED
+    if limit is None:
+        taken = first | (found.distance < total.distance)
+        total.put(taken, found.take(taken))
+        return replace(total, **costs)
+    won = found.success if bounded else found.distance <= limit
+    taken = won | ((found.surplus > total.surplus) & bounded)
+    reason = np.where(found.success, Status.OUT_OF_STEPS, found.status)
+    reason = np.where(first, reason, total.status)
+    total.put(taken, found.take(taken))
+    return replace(
+        total,
+        success=won,
+        distance=np.where(won, found.distance, np.inf),
+        status=np.where(won, found.status, reason),
+        **costs,
+    )

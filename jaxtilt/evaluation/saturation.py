@@ -1,0 +1,106 @@
+"""Finding the logits behind outputs that saturate, such as percentages or a sigmoid per class.
+
+Such outputs rank the classes as the logits do, but their margins and gradients say little about
+the distance to the boundary. So the search steers by the logits, and the outputs decide.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtilt import jaxprs, programs
+from jaxtilt.classifier import Snapshot, as_logits, snapshot
+
+# An output layer with none of these cannot saturate.
+SQUASHING = frozenset(
+    {"exp", "exp2", "expm1", "logistic", "tanh", "erf", "atan", "atan2", "log", "log1p", "abs"}
+    | {"max", "min", "clamp", "sqrt", "rsqrt", "pow", "integer_pow", "round", "floor"}
+)
+MIXING = frozenset({"dot_general", "conv_general_dilated"})
+# The sizes of the random logits on which an output layer is tried: it must rank the classes of
+# the first as they are, and flatten the last.
+SCALES = np.float32([0.03, 0.3, 3, 30])
+TRIALS = 32
+# Outputs whose margins keep their proportion to this share do not saturate.
+PROPORTIONAL = 0.01
+
+
+def unsaturated(model: Snapshot) -> Snapshot | None:
+    """The model with its logits in place of outputs that saturate; None if they do not.
+
+    Its predictions are still those of `model`, ties included.
+    """
+    places = _possible_logits(model)
+    if not places:
+        return None
+    ranks_alike, proportional = jax.device_get(_try_output_layers(model, places))
+    if not ranks_alike.any() or proportional[ranks_alike.argmax()]:
+        return None
+    return snapshot(partial(_logits_at, model, places[ranks_alike.argmax()]), model.shape[1:])
+
+
+def _possible_logits(model: Snapshot) -> tuple[int, ...]:
+    """The steps that give a value per class, after the last weights and before a squashing."""
+    jaxpr = model.program.trace.jaxpr.jaxpr
+    flat, sizes = jaxprs.steps(jaxpr), {model.classes} | ({1} if model.classes == 2 else set())
+    places, squashed = [], False
+    for place in reversed(jaxprs.downstream(flat, jaxpr.invars[-1])):
+        step = flat[place]
+        output = step.outputs[0].aval
+        if output.size > model.classes:
+            break
+        if squashed and output.size in sizes and jnp.issubdtype(output.dtype, jnp.floating):
+            places.append(place)
+        squashed |= step.name in SQUASHING | jaxprs.CUSTOM_DERIVATIVES
+        if step.name in MIXING:
+            break
+    return tuple(reversed(places))
+
+
+@partial(programs.jit, static_argnums=1)
+def _try_output_layers(model: Snapshot, places: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    """For each place, whether what follows it keeps the argmax, and whether it keeps margins."""
+    jaxpr = model.program.trace.jaxpr.jaxpr
+    flat, values, verdicts = jaxprs.steps(jaxpr), model.inputs(jnp.zeros(model.shape)), []
+
+    def outputs(place: int, logits: jax.Array) -> tuple[jax.Array, jax.Array]:
+        changed = values | {flat[place].outputs[0]: logits}
+        for step in flat[place + 1 :]:
+            jaxprs.run(step, changed)
+        return as_logits(logits.reshape(1, -1), 1)[0], changed[jaxpr.outvars[0]][0]
+
+    for place, step in enumerate(flat[: places[-1] + 1]):
+        jaxprs.run(step, values)
+        if place not in places:
+            continue
+        like = values[step.outputs[0]]
+        draws = np.random.default_rng(0).standard_normal((TRIALS, *like.shape), np.float32)
+        trials = np.concatenate([scale * draws for scale in SCALES]).astype(like.dtype)
+        before, after = jax.vmap(partial(outputs, place))(trials)
+        chosen = jnp.take_along_axis(after, before.argmax(1)[:, None], 1)[:, 0]
+        varies = (_lead(after) > 0)[:TRIALS].any()
+        ratios = (_lead(after) / _lead(before))[TRIALS:]
+        proportional = jnp.abs(ratios / jnp.median(ratios) - 1) < PROPORTIONAL
+        verdicts.append(((chosen >= after.max(1)).all() & varies, proportional.mean() > 0.9))
+    ranks_alike, proportional = zip(*verdicts, strict=True)
+    return jnp.stack(ranks_alike), jnp.stack(proportional)
+
+
+def _lead(logits: jax.Array) -> jax.Array:
+    return jnp.ptp(jax.lax.top_k(logits, 2)[0], axis=1)
+
+
+def _logits_at(model: Snapshot, place: int, images: jax.Array) -> jax.Array:
+    jaxpr, values = model.program.trace.jaxpr.jaxpr, model.inputs(images)
+    for number, step in enumerate(jaxprs.steps(jaxpr)):
+        jaxprs.run(step, values)
+        if number == place:
+            logits = as_logits(values[step.outputs[0]].reshape(1, -1), 1)
+            values[step.outputs[0]] = jax.lax.stop_gradient(values[step.outputs[0]])
+    # Where the outputs tie, the class that wins the tie is raised just above the others.
+    fixed, predicted = jax.lax.stop_gradient(logits), values[jaxpr.outvars[0]].argmax()
+    raised = fixed.max() + 4 * np.finfo(np.float32).eps * jnp.abs(fixed.max()) - fixed
+    overruled = (jnp.arange(model.classes) == predicted) & (fixed.argmax() != predicted)
+    return logits + jnp.where(overruled, raised, 0)
