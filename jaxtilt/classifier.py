@@ -100,8 +100,8 @@ def as_classifier(model: Any, variables: Any = None, **options: Any) -> Classifi
         model: a Linen module, an NNX module (left untouched), or a function of images.
         variables: Linen variables or bare parameters, or an NNX state to use in place of the
             module's own.
-        **options: keywords for the model's call. ``train=False``, ``training=False`` and
-            ``deterministic=True`` are passed by default to a model that takes them.
+        **options: keywords for the model's call. A mode flag with a usual name, such as
+            ``train`` or ``deterministic``, is set for evaluation by default.
     """
     if is_module(model):
         return evaluated(model, variables, options)
@@ -152,7 +152,7 @@ def snapshot(
     adapted, random = as_classifier(classifier), is_random(classifier)
     with jax.default_matmul_precision("highest") if exact else contextlib.nullcontext():
         traced = program(
-            lambda key, images: logits(adapted, images, key),
+            Partial(_keyed_logits, adapted),
             key if random else None,
             jax.ShapeDtypeStruct((count, *image_shape), jnp.float32),
             owner=classifier,
@@ -230,6 +230,10 @@ def check_finite(finite: np.ndarray, rows: np.ndarray | None = None) -> None:
             f"the classifier returns NaN or infinite logits, first for image {first}; look for "
             "NaN in its weights, an overflow in 16 bits, or a logarithm or root of zero"
         )
+
+
+def _keyed_logits(classifier: Classifier, key: jax.Array | None, images: jax.Array) -> jax.Array:
+    return logits(classifier, images, key)
 
 
 def _call(classifier: Classifier, images: jax.Array, key: Any) -> Any:

@@ -69,7 +69,8 @@ def program(
     """Trace ``function(*arguments)`` now.
 
     Args:
-        function: may refer to any arrays, traced ones included.
+        function: a pytree, such as a ``Partial``. Its leaves become values, and so do the other
+            arrays that it refers to. The other numbers that it refers to are compiled in.
         *arguments: arrays or their shapes, in any pytree.
         owner: while this lives, so does the code that is compiled for the program.
         derivatives: whether the program will be differentiated.
@@ -84,7 +85,7 @@ def program(
     _keep(_jitted(trace), owner, (derivatives, *(var.aval for var in inner.invars)))
     # JAX wraps the NumPy arrays that it meets in a type of its own, which is no valid argument.
     values = [x if isinstance(x, jax.Array) else x.__array__() for x in jaxpr.consts]
-    return Program(values, trace)
+    return Program([*values, *jax.tree.leaves(function)], trace)
 
 
 def jit(function: Callable[Arguments, Result], **options: Any) -> Callable[Arguments, Result]:
@@ -138,7 +139,13 @@ def _keep(jitted: _Jitted, owner: object, use: Hashable) -> None:
 
 
 def _traced(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[ClosedJaxpr, Any]:
-    return jax.make_jaxpr(lambda *inputs: function(*inputs), return_shape=True)(*arguments)
+    # JAX would keep the tree structure, and with it the user's function, in its caches.
+    leaves, structure = jax.tree.flatten(function)
+
+    def call(leaves: list[jax.Array], *inputs: Any) -> Any:
+        return jax.tree.unflatten(structure, leaves)(*inputs)
+
+    return jax.make_jaxpr(call, return_shape=True)(leaves, *arguments)
 
 
 def _may_be_cached(jaxpr: ClosedJaxpr) -> bool:
@@ -152,9 +159,10 @@ def _may_be_cached(jaxpr: ClosedJaxpr) -> bool:
             source = equation.params["jaxpr"].jaxpr.debug_info.func_src_info
             if not any(f" at {library}" in source for library in libraries):
                 return True
-        elif equation.primitive.name in ("scan", "while", "cond", "remat2") or any(
-            map(_may_be_cached, jaxprs.nested(equation))
-        ):
+        elif equation.primitive.name in jaxprs.CUSTOM_DERIVATIVES:
+            if _may_be_cached(equation.params["call_jaxpr"]):
+                return True
+        elif equation.primitive.name in ("scan", "while", "cond", "remat2"):
             return True
     return False
 

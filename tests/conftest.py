@@ -34,6 +34,20 @@ def command(tmp_path, tmp_path_factory, monkeypatch):
     compilation_cache.reset_cache()
 
 
+@pytest.fixture
+def compilations():
+    """A list that gains an entry for each program that JAX lowers, to compile it."""
+    seen = []
+
+    def record(event, duration, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(record)
+
+
 @pytest.fixture(scope="module")
 def quick_compilation():
     """For modules that compile many programs for tiny models."""

@@ -21,10 +21,17 @@ LABELS = LOGITS.argmax(1)
 LABELS[0] = (LABELS[0] + 1) % 4
 
 
+@jax.custom_vjp
+def sloped(x, slope):
+    return x
+
+
+sloped.defvjp(lambda x, slope: (x, slope), lambda slope, gradient: (slope * gradient, None))
+
+
 def linear(kernel, slope, images):
     """`slope` scales the gradient alone."""
-    x = images.reshape(len(images), -1) - 0.5
-    return (jax.lax.stop_gradient(x) + slope * (x - jax.lax.stop_gradient(x))) @ kernel
+    return sloped(images.reshape(len(images), -1) - 0.5, slope) @ kernel
 
 
 def model(scale=1.0, slope=1.0):
@@ -71,10 +78,9 @@ def test_later_attacks_see_only_the_survivors_and_long_ones_only_the_close():
 
 @pytest.mark.parametrize("slope", [0, -1])
 def test_useless_gradients_do_not_make_a_model_robust(slope):
-    outcome = jt.evaluate(KEY, model(slope=slope), IMAGES, LABELS, "linf", EPSILON)
-    assert outcome.success.sum() >= (LINF <= EPSILON).sum() - 1
-    if slope == 0:
-        assert (outcome.status[~outcome.success] == jt.Status.ZERO_GRADIENT).all()
+    with pytest.warns(UserWarning, match="straight-through"):
+        outcome = jt.evaluate(KEY, model(slope=slope), IMAGES, LABELS, "linf", EPSILON)
+    np.testing.assert_array_equal(outcome.success, LINF <= EPSILON)
 
 
 def test_the_curve_from_the_distances_is_the_accuracy_at_each_epsilon():

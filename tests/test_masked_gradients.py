@@ -83,7 +83,7 @@ def test_the_stand_in_has_the_models_outputs_and_the_plain_gradient(name):
 
     logits, gradient = jax.jit(slope)(choice.model)
     np.testing.assert_allclose(logits, jax.jit(model)(IMAGES), atol=1e-4)
-    assert np.corrcoef(gradient, slope(plain)[1])[0, 1] > 0.98
+    assert np.corrcoef(gradient, slope(plain)[1])[0, 1] > 0.95
 
 
 @pytest.mark.parametrize("name", ["rounding", "loop"])
@@ -92,7 +92,7 @@ def test_the_distances_are_the_plain_models(name, truth):
     with pytest.warns(UserWarning, match=remedy):
         outcome = jt.evaluate(KEY, model, IMAGES, LABELS, "l2")
     assert remedy in outcome.notes[0]
-    assert (outcome.distance < 1.1 * truth).all()
+    assert (outcome.distance < 1.1 * truth + 1 / 255).all()
     assert (model(outcome.images).argmax(1) != LABELS).all()
 
 

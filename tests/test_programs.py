@@ -104,6 +104,7 @@ def test_a_dropped_function_frees_its_weights_and_programs_and_a_kept_one_does_n
     trace = weakref.ref(snapshot(dropped, (2,), derivatives=False).program.trace)
     jt.predict(kept, IMAGES), jt.predict(dropped, IMAGES)
     del dropped
+    gc.collect()
     assert weights() is None
     for scale in range(programs.RECENT_TRACES):
         snapshot(model(float(scale))[0], (2,))

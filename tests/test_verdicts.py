@@ -115,7 +115,7 @@ def test_each_image_may_have_its_own_epsilon():
     moved = np.abs(worst(epsilons).images - IMAGES).max((1, 2, 3))
     np.testing.assert_allclose(moved, epsilons, atol=1e-6)
     assert (worst(np.full(16, 8.0)).status == jt.Status.INVALID_INPUT).all()
-    with pytest.raises(ValueError, match="16 images, but .* has 3 values"):
+    with pytest.raises(ValueError, match=r"16 images, but .* has 3 values"):
         worst(epsilons[:3])
 
 

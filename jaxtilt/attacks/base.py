@@ -37,7 +37,7 @@ class PerImage:
 
 
 def distance_setting(name: str, value: Any, norm: str | None = None) -> Any:
-    """A length in pixel units, as a float32 scalar or as `PerImage`. With `norm`, it is a radius."""
+    """A length in pixel units, as float32 or as `PerImage`. With `norm`, it is a radius."""
     if np.ndim(value) == 0:
         checked = largest = number(name, value, 0)
     elif np.ndim(value) > 1 and np.size(value) != len(value):

@@ -14,7 +14,7 @@ from jaxtilt.images import as_float
 SEARCH_DRAWS = 8
 VERDICT_DRAWS = 15
 INSPECTED = 4
-# Float32 sums that are taken in another order differ by a tenth of this share of the logits' spread.
+# Float32 sums in another order differ by about a tenth of this share of the logits' spread.
 REORDERING = 2e-5
 # The largest rounding error of a few images is multiplied by this, to hold for all.
 NOISE_FACTOR = 4

@@ -8,12 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
+from jaxtilt import programs
 from jaxtilt.auditing import findings, margins, tiles
 from jaxtilt.auditing.coverage import NEGLIGIBLE, Coverage
 from jaxtilt.auditing.findings import Audit
 from jaxtilt.batching import map_batches
 from jaxtilt.checks import integer
-from jaxtilt.classifier import PROBABILITIES, Classifier, are_probabilities, as_classifier, logits
+from jaxtilt.classifier import (
+    PROBABILITIES,
+    Classifier,
+    are_finite,
+    are_probabilities,
+    logits,
+    snapshot,
+)
 from jaxtilt.images import Array, as_float, checked, flatten
 from jaxtilt.pca import Basis, fit_pca, matmul
 from jaxtilt.prediction import batch_size
@@ -70,7 +78,7 @@ def audit_model(
     key = jax.random.key(0) if key is None else key
     shuffled = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(len(images))
     probes = np.asarray(as_float(images[shuffled[:sample]]))
-    trials = _Trials(as_classifier(classifier), basis, coverage, probes, key)
+    trials = _Trials(snapshot(classifier, images.shape[1:], key), basis, coverage, probes, key)
 
     own = images[shuffled[:MOST_BASIS_IMAGES]]
     if trials.basis_is_of_these_images():
@@ -130,7 +138,7 @@ class _Trials:
         if are_probabilities(self.scores):
             raise ValueError(PROBABILITIES)
         self.energies, self.nearest, self.coordinates = self._batched(_probe, self.images)
-        if not (np.isfinite(self.scores).all() and np.isfinite(self.energies).all()):
+        if not (are_finite(self.scores).all() and np.isfinite(self.energies).all()):
             raise ValueError("the classifier has NaN or infinite logits or gradients")
         self.steepness = np.median(self.energies.sum(2).max(1))
         if not self.steepness > 0:
@@ -245,12 +253,12 @@ class _Trials:
         return map_batches("auditing", batch_size(self.classifier, images) // 4, call, images)
 
 
-@jax.jit
+@programs.jit
 def _logits(classifier: Classifier, _: Basis, images: Any, key: Any) -> jax.Array:
     return logits(classifier, images, key)
 
 
-@jax.jit
+@programs.jit
 def _probe(classifier: Classifier, basis: Basis, images: Any, key: Any) -> tuple[Any, ...]:
     normals, size = margins.normals(classifier, images, key), len(basis.mean)
     rows = tiles.split(normals.reshape(-1, *images.shape[1:]), size, "constant")

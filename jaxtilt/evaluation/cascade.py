@@ -195,7 +195,7 @@ class _Evaluation:
                 return
 
     def _clean_surplus(self) -> np.ndarray:
-        """The goal's surplus on the clean images, which stand in `total` until a closer point does."""
+        """The goal's surplus on the clean images, which `total` holds until it has closer ones."""
         if not len(self.images):
             return self.total.surplus
         logits = prediction.predict(self.setting.real, self.images, self.setting.key)

@@ -5,6 +5,7 @@ A gradient is *sound* if the margin changes as it predicts. Its *reach* is the d
 which a share of the margin is gone.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ SHARES = (0.003, 0.03, 0.25)
 # Off by this factor, a gradient is worth comparing with BPDA. Off by the next, it is of no use.
 DOUBTFUL, WRONG = 1.4, 4.0
 # The second test's distances, as root mean squares per value, and the share that it must close.
-RADII = np.geomspace(1e-6, 1, 61, dtype=np.float32)
+RADII = np.geomspace(1e-6, 1, 31, dtype=np.float32)
 REACHED = 0.5
 # A stand-in must reach this much sooner to be taken. Finite differences, for their cost, more so.
 BETTER, MUCH_BETTER = 0.9, 0.75
@@ -96,8 +97,8 @@ def _bpda(model: Snapshot, points: np.ndarray, key: jax.Array, straight: bool) -
 
 def _note(remedy: str) -> str:
     return (
-        f"The classifier's gradients are zero, not finite or misleading, so the attacks used {remedy}."
-        " Every success was judged on the classifier itself."
+        "The classifier's gradients are zero, not finite or misleading, so the attacks used "
+        f"{remedy}. Every success was judged on the classifier itself."
     )
 
 
@@ -136,16 +137,19 @@ def _reach(model: Snapshot, points: np.ndarray, key: jax.Array) -> float:
     here = _Slopes(*jax.device_get(_slopes(model, key, points, np.full(SAMPLE, -1, np.int32))))
     with np.errstate(all="ignore"):
         directions = _directions(np.nan_to_num(here.gradients, posinf=0, neginf=0), points)
-    reach = np.full(SAMPLE, np.inf)
-    for radius in RADII * np.sqrt(points[0].size):
-        moved = _moved(points, np.full(SAMPLE, radius), directions)
+    radii, goal = RADII * np.sqrt(points[0].size), (1 - REACHED) * here.margins
+    reach, before = np.full(SAMPLE, np.inf), here.margins
+    for near, far in itertools.pairwise([0, *radii]):
+        moved = _moved(points, np.full(SAMPLE, far), directions)
         margins = np.asarray(_margins(model, key, moved, here.classes))
-        reach = np.minimum(reach, np.where(margins > (1 - REACHED) * here.margins, radius, np.inf))
+        new = (margins > goal) & np.isinf(reach)
+        reach[new] = near + (far - near) * (goal - before)[new] / (margins - before)[new]
+        before = margins
         if np.isfinite(reach).all():
             break
     if np.isinf(reach).all():
         return np.inf
-    return float(np.exp(np.log(np.minimum(reach, 2 * radius)).mean()))
+    return float(np.exp(np.log(np.clip(reach, radii[0], 2 * radii[-1])).mean()))
 
 
 def _directions(gradients: np.ndarray, points: np.ndarray) -> np.ndarray:

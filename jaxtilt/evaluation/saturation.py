@@ -9,6 +9,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxtilt import jaxprs, programs
 from jaxtilt.classifier import Snapshot, as_logits, snapshot
@@ -38,7 +39,8 @@ def unsaturated(model: Snapshot) -> Snapshot | None:
     ranks_alike, proportional = jax.device_get(_try_output_layers(model, places))
     if not ranks_alike.any() or proportional[ranks_alike.argmax()]:
         return None
-    return snapshot(partial(_logits_at, model, places[ranks_alike.argmax()]), model.shape[1:])
+    logits = Partial(partial(_logits_at, places[ranks_alike.argmax()]), model)
+    return snapshot(logits, model.shape[1:])
 
 
 def _possible_logits(model: Snapshot) -> tuple[int, ...]:
@@ -92,7 +94,7 @@ def _lead(logits: jax.Array) -> jax.Array:
     return jnp.ptp(jax.lax.top_k(logits, 2)[0], axis=1)
 
 
-def _logits_at(model: Snapshot, place: int, images: jax.Array) -> jax.Array:
+def _logits_at(place: int, model: Snapshot, images: jax.Array) -> jax.Array:
     jaxpr, values = model.program.trace.jaxpr.jaxpr, model.inputs(images)
     for number, step in enumerate(jaxprs.steps(jaxpr)):
         jaxprs.run(step, values)

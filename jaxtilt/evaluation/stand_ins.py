@@ -5,12 +5,12 @@ needs nothing but outputs, and pays for that with thousands of them for each gra
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxtilt import jaxprs, programs
 from jaxtilt.classifier import Snapshot, randomized, snapshot
@@ -25,6 +25,8 @@ HARMLESS = frozenset(
     | {"broadcast_in_dim", "transpose", "rev", "concatenate", "dot_general", "conv_general_dilated"}
     | jaxprs.CUSTOM_DERIVATIVES
 )
+# The most steps from the maximum in a softmax to where its gradient is stopped.
+SOFTMAX_STEPS = 6
 # A value that correlates this well with the image is a preprocessed form of it.
 LIKENESS = 0.7
 # Finite differences move at most this many cells of an image, this many in one pass.
@@ -34,19 +36,19 @@ MOST_CELLS, CELLS_AT_ONCE = 4096, 32
 def rounds(model: Snapshot) -> bool:
     """Whether something on the way from the image rounds it, or cuts its gradient off."""
     jaxpr = model.program.trace.jaxpr.jaxpr
-    flat, names = jaxprs.steps(jaxpr), {*ROUNDING, "stop_gradient"}
-    found = [flat[place] for place in jaxprs.downstream(flat, jaxpr.invars[-1])]
-    # A softmax stops the gradient of a maximum, which has none to lose.
-    return any(
-        (step.name in names and step.outputs[0].aval.shape[-1:] not in ((), (1,)))
-        or _is_cast(step, jnp.floating, jnp.integer)
-        for step in found
-    )
+    flat, previous = jaxprs.steps(jaxpr), list[str]()
+    for step in (flat[place] for place in jaxprs.downstream(flat, jaxpr.invars[-1])):
+        # A softmax stops the gradient of a maximum, which has none to lose.
+        stops = step.name == "stop_gradient" and "reduce_max" not in previous[-SOFTMAX_STEPS:]
+        if stops or step.name in ROUNDING or _is_cast(step, jnp.floating, jnp.integer):
+            return True
+        previous.append(step.name)
+    return False
 
 
 def straight_through(model: Snapshot) -> Snapshot:
     """Rounding and casts to integers pass gradients on, and nothing stops or replaces one."""
-    return _like(model, partial(_straight_through, model))
+    return _like(model, Partial(_straight_through, model))
 
 
 def without_preprocessing(model: Snapshot, images: jax.Array, key: jax.Array) -> Snapshot | None:
@@ -65,19 +67,19 @@ def without_preprocessing(model: Snapshot, images: jax.Array, key: jax.Array) ->
     alike = np.flatnonzero(correlations > LIKENESS)
     if not len(alike) or places[alike[-1]] < unusual[0]:
         return None
-    return _like(model, partial(_skipping, model, places[alike[-1]], slopes[alike[-1]]))
+    return _like(model, Partial(partial(_skipping, places[alike[-1]]), model, slopes[alike[-1]]))
 
 
 def finite_differences(model: Snapshot, step: float) -> Snapshot:
     """Gradients from moving each value up and down by `step`; in a large image, each block."""
-    return _like(model, partial(_differenced, model, np.array(step, np.float32)))
+    return _like(model, Partial(_differenced, model, np.float32(step)))
 
 
-def _like(model: Snapshot, function: Callable[..., jax.Array]) -> Snapshot:
+def _like(model: Snapshot, function: Partial) -> Snapshot:
     """``function(key, images)`` as a model that takes a key only if `model` does."""
     if model.random:
         return snapshot(randomized(function), model.shape[1:], model.key_like)
-    return snapshot(partial(function, None), model.shape[1:])
+    return snapshot(Partial(function.func, *function.args, None), model.shape[1:])
 
 
 def _is_floats(step: jaxprs.Step, size: int) -> bool:
@@ -99,8 +101,7 @@ def _straight_through(model: Snapshot, key: jax.Array | None, images: jax.Array)
     for step in jaxprs.steps(jaxpr, jaxprs.CALLS | jaxprs.CUSTOM_DERIVATIVES):
         inputs = [jaxprs.read(values, atom) for atom in step.inputs]
         if step.name in SINGULAR:
-            inputs = [_finite_gradient(x) if jnp.isdtype(x.dtype, "real floating") else x
-                      for x in map(jnp.asarray, inputs)]  # fmt: skip
+            inputs = [_finite_gradient(x) if isinstance(x, jax.Array) else x for x in inputs]
         if step.name in jaxprs.CALLBACKS:
             inputs = jax.lax.stop_gradient(inputs)
         outputs = list(inputs if step.name == "stop_gradient" else step.function(*inputs))
@@ -121,7 +122,15 @@ def _finite_gradient(x: jax.Array) -> jax.Array:
     return x
 
 
-_finite_gradient.defvjp(lambda x: (x, None), lambda _, g: (jnp.where(jnp.isfinite(g), g, 0),))
+def _zero_if_not_finite(gradient: jax.Array) -> jax.Array:
+    return (
+        gradient
+        if gradient.dtype == jax.dtypes.float0
+        else jnp.nan_to_num(gradient, posinf=0, neginf=0)
+    )
+
+
+_finite_gradient.defvjp(lambda x: (x, None), lambda _, g: (_zero_if_not_finite(g),))
 
 
 @partial(programs.jit, static_argnums=1)
@@ -148,7 +157,7 @@ def _fit_to_images(
 
 
 def _skipping(
-    model: Snapshot, place: int, slopes: np.ndarray, key: jax.Array | None, images: jax.Array
+    place: int, model: Snapshot, slopes: np.ndarray, key: jax.Array | None, images: jax.Array
 ) -> jax.Array:
     jaxpr = model.program.trace.jaxpr.jaxpr
     values = model.inputs(jax.lax.stop_gradient(images), key)

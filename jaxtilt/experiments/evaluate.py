@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxtilt import norms
-from jaxtilt.attacks import Status
 from jaxtilt.attacks.minimum import MOST_EFFORT
 from jaxtilt.checks import integer, number
 from jaxtilt.classifier import Classifier
@@ -118,7 +117,7 @@ def run(config: Config) -> Result:
     return Result(
         title=f"The robustness of {subject.name}, on {dataset.name}",
         summary=f"Of {attacked} {config.data.measured_on}{among}, "
-        f"{clean:.1%} are classified correctly. {finding}{_warning(measured)}",
+        f"{clean:.1%} are classified correctly. {finding}{_notes(measured)}",
         threat_model="The attacker knows the weights and perturbs one image within [0, 1], "
         + ("keeping to 8-bit values" if settings.eight_bit else "with no rounding to 8 bits")
         + ", until any wrong class has the highest logit. Accuracies and distances are upper "
@@ -162,15 +161,9 @@ def _measure(
     )
 
 
-def _warning(measured: list[Evaluated]) -> str:
-    causes = [Status.ZERO_GRADIENT, Status.NON_FINITE]
-    count = np.any([np.isin(one.outcome.status, causes) for one in measured], axis=0).sum()
-    if not count:
-        return ""
-    return (
-        f" On {count} images the gradient was zero or not finite, so this may overstate the "
-        "robustness: see jaxtilt.diagnose."
-    )
+def _notes(measured: list[Evaluated]) -> str:
+    notes = dict.fromkeys(note for one in measured for note in one.outcome.notes)
+    return "".join(f" {note}" for note in notes)
 
 
 def _save(measured: list[Evaluated], sample: Split, eight_bit: bool, path: Path) -> None:

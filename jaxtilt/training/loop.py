@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import Partial
 
+from jaxtilt import programs
 from jaxtilt.classifier import as_classifier, class_count
 from jaxtilt.devices import AXIS, CALL_SECONDS, Pace, data_mesh, on_cpu, replicate
 from jaxtilt.goals import check_classes, labelled
@@ -107,8 +109,8 @@ def epochs(
         images: uint8 or floats in [0, 1]. They stay on the devices in that dtype.
         labels: class numbers.
         recipe: how to train. Its batch is split over the devices, evenly or not.
-        transform: ``(Context, Batch) -> Batch``, applied after augmentation. Make it a pytree,
-            such as a ``Partial``, and new values in it compile nothing.
+        transform: ``(Context, Batch) -> Batch``, applied after augmentation. New arrays in it
+            compile nothing, and nor do new numbers if it is a pytree, such as a ``Partial``.
         state: where to go on from; by default `start`.
         devices: by default all, on all hosts.
 
@@ -126,7 +128,7 @@ def epochs(
     per_epoch, first = recipe.steps_per_epoch(len(images)), int(state.step)
     if first % per_epoch or first >= per_epoch * recipe.epochs:
         raise ValueError(f"step {first} is not the start of one of this recipe's epochs")
-    change = None if transform is None else as_classifier(transform)
+    change = None if transform is None else _traced(transform, plan, classes, key, state, images)
     # The round trip copies the caller's state, whose memory would otherwise be reused.
     state = replicate(jax.tree.map(np.array, state), mesh)
     shared = replicate((key, images, labels, change), mesh)
@@ -155,6 +157,38 @@ def epochs(
             yield state, {"epoch": epoch + 1, **metrics}
 
 
+def _traced(
+    transform: Transform,
+    plan: _Plan,
+    classes: int,
+    key: jax.Array,
+    state: TrainState,
+    images: Array,
+) -> programs.Program:
+    """The transform as it is now, with whatever weights it refers to."""
+
+    def apply(
+        change: Transform,
+        key: jax.Array,
+        epoch: jax.Array,
+        done: jax.Array,
+        variables: Any,
+        batch: Batch,
+    ) -> Batch:
+        return change(Context(key, epoch, done, plan.model, variables), batch)
+
+    size = plan.recipe.batch_size
+    batch = Batch(
+        images=jax.ShapeDtypeStruct((size, *images.shape[1:]), jnp.float32),
+        targets=jax.ShapeDtypeStruct((size, classes), jnp.float32),
+        weights=jax.ShapeDtypeStruct((size,), jnp.float32),
+        indices=jax.ShapeDtypeStruct((size,), jnp.int32),
+    )
+    arguments = key, np.int32(0), np.float32(0), state.variables, batch
+    function = Partial(apply, as_classifier(transform))
+    return programs.program(function, *arguments, owner=transform, derivatives=False)
+
+
 def _order(key: jax.Array, epoch: int, examples: int, recipe: Recipe) -> np.ndarray:
     """An epoch's indices, a row per step. Those of `examples` or more fill up the last row."""
     seed = [*np.asarray(jax.random.key_data(key)).tolist(), _ORDER, epoch]
@@ -172,7 +206,7 @@ def _start(plan: _Plan, key: Any, images: Any) -> TrainState:
 
 # Putting the convolutions into XLA's CUDA graphs would gain 14% at batch 64, but cuDNN then fails
 # whenever the program comes from the compilation cache.
-@partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=3)
+@partial(programs.jit, static_argnums=(0, 1, 2), donate_argnums=3)
 def _steps(
     plan: _Plan,
     classes: int,
@@ -184,7 +218,7 @@ def _steps(
     key: jax.Array,
     images: jax.Array,
     labels: jax.Array,
-    transform: Transform | None,
+    transform: programs.Program | None,
 ) -> tuple[TrainState, jax.Array]:
     """About `wanted` more steps of this epoch, and `totals` with theirs added.
 
@@ -211,8 +245,7 @@ def _steps(
         batch = Batch(as_float(pixels), targets, weights, indices)
         if transform is not None:
             done = state.step / (per_epoch * recipe.epochs)
-            context = Context(keys[1], state.step // per_epoch, done, model, state.variables)
-            batch = transform(context, batch)
+            batch = transform(keys[1], state.step // per_epoch, done, state.variables, batch)
         return train_step(
             keys[2],
             model,

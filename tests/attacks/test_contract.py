@@ -209,7 +209,7 @@ def test_a_result_does_not_depend_on_the_batch_size(method):
 @pytest.mark.parametrize("share", [0, 0.01, 1, 50])
 def test_pixels_stay_in_the_box_and_within_epsilon(case, method, share):
     if method.epsilon is not None:
-        method = case.make(share * float(method.epsilon))
+        method = case.make(min(share * float(method.epsilon), 1 if method.norm == "linf" else 50))
     # With the second bias no attack succeeds, so each one runs to its limits.
     for bias in (0, 1000):
         classifier = model(bias=np.float32([bias, 0, 0, 0]))

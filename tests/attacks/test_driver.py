@@ -73,19 +73,17 @@ def test_no_gradient_is_spent_on_a_finished_example():
 
 
 @pytest.mark.parametrize("run", [jt.attack, jt.perturb])
-def test_new_weights_settings_and_goals_compile_nothing(run):
-    traces = []
+def test_new_weights_settings_and_goals_compile_nothing(run, compilations):
+    def model(weights):
+        return Partial(lambda weights, x: network(weights, x) + 0.5, weights)
 
-    def watched(weights, images):
-        traces.append(None)
-        return network(weights, images)
-
-    run(KEY, PGD, Partial(watched, WEIGHTS), IMAGES, GOAL)
-    before = len(traces)
+    run(KEY, PGD, model(WEIGHTS), IMAGES, GOAL)
     method = attacks.pgd(0.2, steps=3, step_size=0.1, random_start=0.5)
-    goal = jt.untargeted(LABELS[::-1], margin=1.0)
-    run(jax.random.key(1), method, Partial(watched, 2 * WEIGHTS), 1 - IMAGES, goal)
-    assert len(traces) == before > 0
+    goal, key = jt.untargeted(LABELS[::-1], margin=1.0), jax.random.key(1)
+    assert compilations
+    compilations.clear()
+    run(key, method, model(2 * WEIGHTS), 1 - IMAGES, goal)
+    assert not compilations
 
 
 def test_perturb_equals_attack_also_under_jit(usual):
