@@ -16,8 +16,8 @@ from flax import struct
 from jax.tree_util import Partial
 
 from jaxtilt.checks import static_integer
-from jaxtilt.classifier import Classifier, Randomized, as_classifier
-from jaxtilt.images import as_float
+from jaxtilt.classifiers.adapters import Classifier, Randomized, as_classifier
+from jaxtilt.core.images import as_float
 
 Function = Callable[..., jax.Array]
 

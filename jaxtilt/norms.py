@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtilt.batching import in_chunks
 from jaxtilt.checks import one_of
-from jaxtilt.images import Array, as_float, as_pixels, flatten
+from jaxtilt.core.batching import in_chunks
+from jaxtilt.core.images import Array, as_float, as_pixels, flatten
 
 NORMS = ("l0", "l2", "linf")
 

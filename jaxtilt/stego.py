@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from jaxtilt.batching import in_chunks
 from jaxtilt.checks import number, static_integer, traced
-from jaxtilt.classifier import Classifier, preprocessed
-from jaxtilt.images import Array, as_float, checked, to_uint8
-from jaxtilt.pca import Basis, matmul
-from jaxtilt.tilting import block_overwrite, flattest
+from jaxtilt.classifiers.adapters import Classifier, preprocessed
+from jaxtilt.core.batching import in_chunks
+from jaxtilt.core.images import Array, as_float, checked, to_uint8
+from jaxtilt.pca.basis import Basis, matmul
+from jaxtilt.tilting.layer import block_overwrite, flattest
 
 BOX_STEPS = 12
 ROUNDING_STAGES = 6

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 
-from jaxtilt.batching import in_chunks
 from jaxtilt.checks import integer, number
-from jaxtilt.images import Array, as_float, checked
+from jaxtilt.core.batching import in_chunks
+from jaxtilt.core.images import Array, as_float, checked
 
 # The example quantisation tables of the JPEG standard (ITU-T T.81, annex K).
 LUMINANCE = np.array(

@@ -22,11 +22,12 @@ import numpy as np
 from jax.tree_util import Partial
 
 import jaxtilt as jt
-from jaxtilt import transforms, trees
-from jaxtilt.classifier import preprocessed
+from jaxtilt import transforms
+from jaxtilt.classifiers import layers
+from jaxtilt.classifiers.adapters import preprocessed
 from jaxtilt.data import Split
 from jaxtilt.experiments.common.trained import ModelConfig, Recipe, fitted_basis, trained_model
-from jaxtilt.report.records import write_csv
+from jaxtilt.report.output.records import write_csv
 
 KEY = jax.random.key(0)
 ATTACKED = 100
@@ -89,7 +90,7 @@ class Bench:
 
     def bases(self, model: jt.Model) -> dict[str, jt.Basis]:
         inputs = partial(jt.layer_inputs, model.module, model.variables, images=self.own.images)
-        names = [name for name in trees.layers(model.variables) if name != "Conv_1"]
+        names = [name for name in layers.weight_layers(model.variables) if name != "Conv_1"]
         pixels = {} if "Conv_0" in names else {"Dense_0": self.own_basis}
         return {name: jt.fit_pca(inputs(name)) for name in names if name not in pixels} | pixels
 

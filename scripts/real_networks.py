@@ -22,11 +22,11 @@ from jax.tree_util import Partial
 from photographs import crops
 
 import jaxtilt as jt
+from jaxtilt.cpu.convolution import convolve
 from jaxtilt.data import Split
 from jaxtilt.experiments.common.trained import ModelConfig, Recipe, fitted_basis, trained_model
 from jaxtilt.experiments.measures import fragility
-from jaxtilt.models.convolution import convolve
-from jaxtilt.models.layers import max_pool
+from jaxtilt.models.blocks import max_pool
 
 KEY = jax.random.key(0)
 DECODER_STRENGTH = 1024

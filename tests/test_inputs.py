@@ -11,7 +11,7 @@ import pytest
 
 import jaxtilt as jt
 from jaxtilt import backdoor_defences as bd
-from jaxtilt.images import checked
+from jaxtilt.core.images import checked
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 

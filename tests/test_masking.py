@@ -5,7 +5,7 @@ import pytest
 from jax.tree_util import Partial
 
 import jaxtilt as jt
-from jaxtilt.classifier import preprocessed
+from jaxtilt.classifiers.adapters import preprocessed
 from jaxtilt.masking import bpda, eot, reparameterize
 
 KEY = jax.random.key(0)

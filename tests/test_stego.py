@@ -4,7 +4,7 @@ import pytest
 from scipy import ndimage
 
 import jaxtilt as jt
-from jaxtilt.images import to_uint8
+from jaxtilt.core.images import to_uint8
 
 K, D = 100.0, 48
 

@@ -1,20 +1,21 @@
 """Attack methods. Run one with `jaxtilt.attack` or `jaxtilt.perturb`."""
 
-from jaxtilt.attacks.ascent import confidence_ascent
-from jaxtilt.attacks.auto_pgd import apgd
-from jaxtilt.attacks.base import Attack, Outcome, Probe, Problem, Status
-from jaxtilt.attacks.carlini import carlini_wagner
-from jaxtilt.attacks.carlini_literal import carlini_wagner_literal
-from jaxtilt.attacks.decoupled import ddn
-from jaxtilt.attacks.deep_fool import deepfool
-from jaxtilt.attacks.fast_minimum import fmn
-from jaxtilt.attacks.minimum import minimum_norm
-from jaxtilt.attacks.projected import bim, fgsm, pgd
-from jaxtilt.attacks.radius import smallest_epsilon
-from jaxtilt.attacks.saliency import jsma
-from jaxtilt.attacks.sampling import random_sampling
-from jaxtilt.attacks.sigma import sigma_zero
-from jaxtilt.attacks.squares import square
+from jaxtilt.attacks.methods.apgd import apgd
+from jaxtilt.attacks.methods.carlini_wagner.literal import carlini_wagner_literal
+from jaxtilt.attacks.methods.carlini_wagner.warm import carlini_wagner
+from jaxtilt.attacks.methods.confidence_ascent import confidence_ascent
+from jaxtilt.attacks.methods.ddn import ddn
+from jaxtilt.attacks.methods.deepfool import deepfool
+from jaxtilt.attacks.methods.fmn import fmn
+from jaxtilt.attacks.methods.jsma import jsma
+from jaxtilt.attacks.methods.minimum_norm.rounds import minimum_norm
+from jaxtilt.attacks.methods.pgd import bim, fgsm, pgd
+from jaxtilt.attacks.methods.random_sampling import random_sampling
+from jaxtilt.attacks.methods.sigma_zero import sigma_zero
+from jaxtilt.attacks.methods.smallest_epsilon import smallest_epsilon
+from jaxtilt.attacks.methods.square import square
+from jaxtilt.attacks.outcome import Outcome, Status
+from jaxtilt.attacks.protocol import Attack, Probe, Problem
 
 __all__ = [
     "Attack",

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtilt.pca import Basis
+from jaxtilt.pca.basis import Basis
 
 # As a share of the largest variance. Below it, a float32 PCA cannot be told from rounding.
 NEGLIGIBLE = 1e-6

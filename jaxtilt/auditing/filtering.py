@@ -7,11 +7,11 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxtilt import store
-from jaxtilt.auditing import tiles
 from jaxtilt.checks import number
-from jaxtilt.classifier import Classifier, preprocessed
-from jaxtilt.images import Array, as_float
-from jaxtilt.pca import Basis, matmul
+from jaxtilt.classifiers.adapters import Classifier, preprocessed
+from jaxtilt.core.images import Array, as_float
+from jaxtilt.pca import tiles
+from jaxtilt.pca.basis import Basis, matmul
 
 
 def filtered(classifier: Classifier, basis: Basis, remove: Array) -> Classifier:

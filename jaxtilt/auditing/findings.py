@@ -9,7 +9,7 @@ from scipy.ndimage import median_filter
 
 from jaxtilt.auditing.coverage import NEGLIGIBLE, Coverage
 from jaxtilt.checks import number, tracing
-from jaxtilt.pca import Basis
+from jaxtilt.pca.basis import Basis
 
 SHOWN = 6
 STANDS_OUT = 1.3

@@ -8,23 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from jaxtilt import programs
-from jaxtilt.auditing import findings, margins, tiles
+from jaxtilt.auditing import findings
 from jaxtilt.auditing.coverage import NEGLIGIBLE, Coverage
 from jaxtilt.auditing.findings import Audit
-from jaxtilt.batching import map_batches
+from jaxtilt.auditing.normals import boundary_normals
 from jaxtilt.checks import integer
-from jaxtilt.classifier import (
-    PROBABILITIES,
-    Classifier,
-    are_finite,
-    are_probabilities,
-    logits,
-    snapshot,
-)
-from jaxtilt.images import Array, as_float, checked, flatten
-from jaxtilt.pca import Basis, fit_pca, matmul
-from jaxtilt.prediction import batch_size
+from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.outputs import PROBABILITIES, are_finite, are_probabilities
+from jaxtilt.classifiers.prediction import batch_size
+from jaxtilt.classifiers.snapshots import logits, snapshot
+from jaxtilt.core import programs
+from jaxtilt.core.batching import map_batches
+from jaxtilt.core.images import Array, as_float, checked, flatten
+from jaxtilt.pca import tiles
+from jaxtilt.pca.basis import Basis, matmul
+from jaxtilt.pca.dense import fit_pca
 
 THRESHOLD = 1.5
 FEWEST_IMAGES = 16
@@ -123,7 +121,7 @@ class _Trials:
     """What removing components does to a classifier on some images.
 
     Attributes:
-        energies: the squares of `margins.normals` by component, shape ``(N, rivals, m)``.
+        energies: the squares of `boundary_normals` by component, shape ``(N, rivals, m)``.
         nearest: the unit normal of each image's nearest boundary, shape ``(N, tiles, m)``.
     """
 
@@ -260,7 +258,7 @@ def _logits(classifier: Classifier, _: Basis, images: Any, key: Any) -> jax.Arra
 
 @programs.jit
 def _probe(classifier: Classifier, basis: Basis, images: Any, key: Any) -> tuple[Any, ...]:
-    normals, size = margins.normals(classifier, images, key), len(basis.mean)
+    normals, size = boundary_normals(classifier, images, key), len(basis.mean)
     rows = tiles.split(normals.reshape(-1, *images.shape[1:]), size, "constant")
     normals = matmul(rows, basis.components).reshape(*normals.shape[:2], *rows.shape[1:])
     energies = (normals**2).sum(2)

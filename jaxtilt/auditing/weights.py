@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxtilt.auditing import findings
 from jaxtilt.auditing.findings import Audit
-from jaxtilt.pca import Basis, matmul
-from jaxtilt.tilting import matching_layer
-from jaxtilt.trees import Layer, Tree, with_layers
+from jaxtilt.classifiers.layers import Layer, Tree, with_layers
+from jaxtilt.pca.basis import Basis, matmul
+from jaxtilt.tilting.layer import matching_layer
 
 THRESHOLD = 2.0
 BANDS = (2, 4, 8, 16, 32)

@@ -1,11 +1,11 @@
 """Defences against trained backdoors, and two well-known triggers to try them on."""
 
-from jaxtilt.backdoor_defences.features import activation_clustering, spectral_signatures
-from jaxtilt.backdoor_defences.pruning import fine_prune
-from jaxtilt.backdoor_defences.scans import energy_scan, signal_scan
+from jaxtilt.backdoor_defences.feature_outliers import activation_clustering, spectral_signatures
+from jaxtilt.backdoor_defences.fine_pruning import fine_prune
+from jaxtilt.backdoor_defences.input_entropy import strip
+from jaxtilt.backdoor_defences.pca_scans import energy_scan, signal_scan
 from jaxtilt.backdoor_defences.screening import Screening
-from jaxtilt.backdoor_defences.superimposing import strip
-from jaxtilt.backdoor_defences.triggers import Trigger, badnets, blended
+from jaxtilt.backdoors.triggers import Trigger, badnets, blended
 
 __all__ = [
     "Screening",

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
-from jaxtilt.classifier import Classifier
-from jaxtilt.images import Array, as_float
+from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.core.images import Array, as_float
 
 
 class Reader(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtilt.goals import as_labels
+from jaxtilt.core.labels import as_labels
 
 # A class with fewer images than this is let through.
 FEWEST = 3

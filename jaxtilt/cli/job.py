@@ -24,7 +24,8 @@ from jaxtilt.cli.compilation import keep_programs
 from jaxtilt.cli.errors import short_errors
 from jaxtilt.cli.schema import build
 from jaxtilt.experiments.common.settings import Settings
-from jaxtilt.report import Result, folder, terminal
+from jaxtilt.report import Result
+from jaxtilt.report.output import folder, terminal
 
 
 def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:

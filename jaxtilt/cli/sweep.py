@@ -19,8 +19,8 @@ from jaxtilt.cli import placement
 from jaxtilt.cli.arguments import as_typed
 from jaxtilt.cli.errors import short_errors
 from jaxtilt.cli.job import deliver, prepare
-from jaxtilt.report import folder, records
-from jaxtilt.report.combined import combine
+from jaxtilt.report.output import folder, records
+from jaxtilt.report.sweep import combine
 
 
 class Sweep(Callback):

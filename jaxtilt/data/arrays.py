@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxtilt.pixels import ROUNDING, in_range
+from jaxtilt.core.pixel_range import ROUNDING, in_range
 
 _CHUNK = 1 << 18  # Values converted at a time, so that temporaries stay in the processor's cache.
 

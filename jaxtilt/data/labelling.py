@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxtilt.data.arrays import alike
 from jaxtilt.data.dataset import Dataset, Split, numbers
-from jaxtilt.data.listing import Listing, emptied
+from jaxtilt.data.own.listing import Listing, emptied
 
 
 def as_labels(array: np.ndarray) -> np.ndarray:

@@ -11,12 +11,12 @@ import numpy as np
 import platformdirs
 
 from jaxtilt.data.dataset import Dataset, listed, numbers
-from jaxtilt.data.folder import list_folder, read_pictures
-from jaxtilt.data.listing import Listing
 from jaxtilt.data.matching import match_classes
-from jaxtilt.data.npz import list_npz, read_npz_images
-from jaxtilt.data.public import load_public, load_sample
-from jaxtilt.data.sources import SOURCES
+from jaxtilt.data.own.folder import list_folder, read_pictures
+from jaxtilt.data.own.listing import Listing
+from jaxtilt.data.own.npz import list_npz, read_npz_images
+from jaxtilt.data.public.sets import load_public, load_sample
+from jaxtilt.data.public.sources import SOURCES
 
 _MOST_CLASSES = 2**15  # ImageNet-21k's fit. Larger numbers are names, not a model's outputs.
 _logger = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ def list_source(
             raise ValueError(
                 'Reading TFDS sets needs an extra. In the checkout: pip install ".[tfds]"'
             )
-        from jaxtilt.data.tfds import list_tfds
+        from jaxtilt.data.own.tfds import list_tfds
 
         return list_tfds(str(path), root, max_side, limit)
     path = _existing(path)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtilt.data.dataset import listed, numbers
-from jaxtilt.data.listing import Listing
-from jaxtilt.data.sources import SOURCES
+from jaxtilt.data.own.listing import Listing
+from jaxtilt.data.public.sources import SOURCES
 
 _IMAGENET_CLASSES = 1000
 

@@ -1,8 +1,8 @@
 """Defences: adversarial training, which works, and some that only appear to."""
 
 from jaxtilt.defences.adversarial import adversarial_training, trades
-from jaxtilt.defences.distilling import distillation, sensitivity
-from jaxtilt.defences.landscape import pgd_losses
+from jaxtilt.defences.defensive_distillation import distillation, sensitivity
+from jaxtilt.defences.loss_landscape import pgd_losses
 from jaxtilt.defences.obfuscated import (
     Obfuscation,
     bit_depth,

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxtilt.attacks import Attack
-from jaxtilt.attacks.base import PerImage
-from jaxtilt.attacks.driver import perturb
+from jaxtilt.attacks.driver.entry import perturb
+from jaxtilt.attacks.goals import max_loss
+from jaxtilt.attacks.protocol import PerImage
 from jaxtilt.checks import number, static_integer
-from jaxtilt.classifier import as_classifier, logits
-from jaxtilt.goals import max_loss
+from jaxtilt.classifiers.adapters import as_classifier
+from jaxtilt.classifiers.snapshots import logits
 from jaxtilt.training import Batch, Context, Transform
 
 

@@ -9,10 +9,10 @@ from jax.tree_util import Partial
 
 from jaxtilt import transforms
 from jaxtilt.checks import integer, number, static_integer
-from jaxtilt.classifier import Classifier, as_classifier, preprocessed, randomized, scaled
-from jaxtilt.images import as_float
+from jaxtilt.classifiers.adapters import Classifier, as_classifier, preprocessed, randomized, scaled
+from jaxtilt.core.images import as_float
 from jaxtilt.masking import bpda, eot, reparameterize
-from jaxtilt.pca import Basis, matmul
+from jaxtilt.pca.basis import Basis, matmul
 
 PURIFIER_STEPS = 100
 

@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtilt import prediction
 from jaxtilt.attacks import apgd, minimum_norm, pgd, square
-from jaxtilt.attacks.base import Attack, Outcome, PerImage, Status, distance_setting
-from jaxtilt.attacks.driver import in_parts, prepare
-from jaxtilt.attacks.minimum import MOST_EFFORT
-from jaxtilt.attacks.search import Setting
+from jaxtilt.attacks.driver.entry import in_parts, prepare
+from jaxtilt.attacks.driver.loop import Setting
+from jaxtilt.attacks.goals import Goal, untargeted
+from jaxtilt.attacks.methods.minimum_norm.rounds import MOST_EFFORT
+from jaxtilt.attacks.outcome import Outcome, Status
+from jaxtilt.attacks.protocol import Attack, PerImage, distance_setting
 from jaxtilt.checks import integer, one_of, tracing
-from jaxtilt.classifier import Classifier, Snapshot
+from jaxtilt.classifiers import prediction
+from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.snapshots import Snapshot
+from jaxtilt.core.images import Array, checked
 from jaxtilt.evaluation import gradients, saturation
-from jaxtilt.goals import Goal, untargeted
-from jaxtilt.images import Array, checked
 from jaxtilt.norms import NORMS
 
 # An image on which this share of the gradients was zero or not finite is attacked another way.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtilt.images import Array
+from jaxtilt.core.images import Array
 
 
 class AccuracyCurve(NamedTuple):

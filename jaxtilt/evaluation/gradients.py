@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtilt import jaxprs, programs
-from jaxtilt.classifier import Snapshot
+from jaxtilt.classifiers.snapshots import Snapshot
+from jaxtilt.core import jaxprs, programs
+from jaxtilt.core.images import as_float, flatten
+from jaxtilt.cpu.rewriting import in_loop, rewritten
 from jaxtilt.evaluation import stand_ins
-from jaxtilt.images import as_float, flatten
-from jaxtilt.rewriting import in_loop, rewritten
 
 SAMPLE = 4
 # The steps of the first test, as the shares of the margin that they should close. A sound gradient

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxtilt import jaxprs, programs
-from jaxtilt.classifier import Snapshot, as_logits, snapshot
+from jaxtilt.classifiers.outputs import as_logits
+from jaxtilt.classifiers.snapshots import Snapshot, snapshot
+from jaxtilt.core import jaxprs, programs
 
 # An output layer with none of these cannot saturate.
 SQUASHING = frozenset(
@@ -22,7 +23,7 @@ SQUASHING = frozenset(
 MIXING = frozenset({"dot_general", "conv_general_dilated"})
 # The sizes of the random logits on which an output layer is tried: it must rank the classes of
 # the first as they are, and flatten the last.
-SCALES = np.float32([0.03, 0.3, 3, 30])
+SCALES = (0.03, 0.3, 3, 30)
 TRIALS = 32
 # Outputs whose margins keep their proportion to this share do not saturate.
 PROPORTIONAL = 0.01
@@ -50,7 +51,7 @@ def _possible_logits(model: Snapshot) -> tuple[int, ...]:
     places, squashed = [], False
     for place in reversed(jaxprs.downstream(flat, jaxpr.invars[-1])):
         step = flat[place]
-        output = step.outputs[0].aval
+        output = step.result
         if output.size > model.classes:
             break
         if squashed and output.size in sizes and jnp.issubdtype(output.dtype, jnp.floating):
@@ -62,7 +63,7 @@ def _possible_logits(model: Snapshot) -> tuple[int, ...]:
 
 
 @partial(programs.jit, static_argnums=1)
-def _try_output_layers(model: Snapshot, places: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+def _try_output_layers(model: Snapshot, places: tuple[int, ...]) -> jax.Array:
     """For each place, whether what follows it keeps the argmax, and whether it keeps margins."""
     jaxpr = model.program.trace.jaxpr.jaxpr
     flat, values, verdicts = jaxprs.steps(jaxpr), model.inputs(jnp.zeros(model.shape)), []
@@ -80,14 +81,13 @@ def _try_output_layers(model: Snapshot, places: tuple[int, ...]) -> tuple[jax.Ar
         like = values[step.outputs[0]]
         draws = np.random.default_rng(0).standard_normal((TRIALS, *like.shape), np.float32)
         trials = np.concatenate([scale * draws for scale in SCALES]).astype(like.dtype)
-        before, after = jax.vmap(partial(outputs, place))(trials)
+        before, after = jax.vmap(partial(outputs, place))(jnp.asarray(trials))
         chosen = jnp.take_along_axis(after, before.argmax(1)[:, None], 1)[:, 0]
         varies = (_lead(after) > 0)[:TRIALS].any()
         ratios = (_lead(after) / _lead(before))[TRIALS:]
         proportional = jnp.abs(ratios / jnp.median(ratios) - 1) < PROPORTIONAL
         verdicts.append(((chosen >= after.max(1)).all() & varies, proportional.mean() > 0.9))
-    ranks_alike, proportional = zip(*verdicts, strict=True)
-    return jnp.stack(ranks_alike), jnp.stack(proportional)
+    return jnp.array(verdicts).T
 
 
 def _lead(logits: jax.Array) -> jax.Array:

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxtilt import jaxprs, programs
-from jaxtilt.classifier import Snapshot, randomized, snapshot
+from jaxtilt.classifiers.adapters import randomized
+from jaxtilt.classifiers.snapshots import Snapshot, snapshot
+from jaxtilt.core import jaxprs, programs
 from jaxtilt.masking import with_derivative_of
 
 ROUNDING = frozenset({"round", "floor", "ceil", "sign"})
@@ -51,7 +52,7 @@ def straight_through(model: Snapshot) -> Snapshot:
     return _like(model, Partial(_straight_through, model))
 
 
-def without_preprocessing(model: Snapshot, images: jax.Array, key: jax.Array) -> Snapshot | None:
+def without_preprocessing(model: Snapshot, images: np.ndarray, key: jax.Array) -> Snapshot | None:
     """All up to the last value that still looks like the image is differentiated as a rescaling.
 
     Returns None if the model has no such preprocessing, or only a harmless one.
@@ -83,14 +84,14 @@ def _like(model: Snapshot, function: Partial) -> Snapshot:
 
 
 def _is_floats(step: jaxprs.Step, size: int) -> bool:
-    output = step.outputs[0].aval
+    output = step.result
     return output.size == size and jnp.issubdtype(output.dtype, jnp.floating)
 
 
 def _is_cast(step: jaxprs.Step, source: type, target: type) -> bool:
     if step.name != "convert_element_type":
         return False
-    before, after = step.inputs[0].aval.dtype, step.outputs[0].aval.dtype
+    before, after = jaxprs.type_of(step.inputs[0]).dtype, step.result.dtype
     return jnp.issubdtype(before, source) and jnp.issubdtype(after, target)
 
 

@@ -9,9 +9,12 @@ import jax
 import numpy as np
 
 from jaxtilt.attacks import fgsm, pgd
-from jaxtilt.attacks.driver import attack
-from jaxtilt.attacks.minimum import MOST_EFFORT
+from jaxtilt.attacks.driver.entry import attack
+from jaxtilt.attacks.goals import untargeted
+from jaxtilt.attacks.methods.minimum_norm.rounds import MOST_EFFORT
 from jaxtilt.checks import integer, number
+from jaxtilt.classifiers.prediction import accuracy
+from jaxtilt.core.intervals import with_interval
 from jaxtilt.data import Dataset
 from jaxtilt.defences import adversarial_training, trades
 from jaxtilt.evaluation import evaluate
@@ -20,11 +23,8 @@ from jaxtilt.experiments.common.settings import Settings, distinct
 from jaxtilt.experiments.common.trained import Trained, reused, trained_model
 from jaxtilt.experiments.figures import adversarial_training as figures
 from jaxtilt.experiments.figures.parts import class_names
-from jaxtilt.experiments.measures.intervals import with_interval
 from jaxtilt.experiments.measures.landscape import Landscape
-from jaxtilt.goals import untargeted
 from jaxtilt.models import ModelConfig
-from jaxtilt.prediction import accuracy
 from jaxtilt.report import Published, Result, Row
 from jaxtilt.training import Recipe, Transform
 

@@ -15,16 +15,16 @@ from jaxtilt import auditing, norms, store
 from jaxtilt.auditing import Audit
 from jaxtilt.auditing.gradients import FEWEST_IMAGES
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier
+from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.prediction import predict
 from jaxtilt.data import Dataset, Split
 from jaxtilt.evaluation import evaluate
 from jaxtilt.experiments.common.subject import Subject, SubjectSettings
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import audit as figures
 from jaxtilt.experiments.measures.network import Network, image_basis
-from jaxtilt.prediction import predict
 from jaxtilt.report import Result
-from jaxtilt.tilting import tilt
+from jaxtilt.tilting.layer import tilt
 
 CANNOT_TELL = "cannot tell"
 GLOSSARY = {

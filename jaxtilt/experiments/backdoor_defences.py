@@ -9,14 +9,14 @@ import numpy as np
 
 from jaxtilt import backdoor_defences as defences
 from jaxtilt.backdoor_defences import Trigger
+from jaxtilt.backdoors.poisoning import poisoned_count
 from jaxtilt.checks import number
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
 from jaxtilt.experiments.common.settings import distinct
 from jaxtilt.experiments.common.signals import SignalConfig
 from jaxtilt.experiments.common.trained import fitted_basis, reused
-from jaxtilt.experiments.measures.trial import Trial, TrialSettings
-from jaxtilt.poisoning import poisoned_count
+from jaxtilt.experiments.measures.defence_trial import Trial, TrialSettings
 from jaxtilt.report import Bars, Figure, ImageGrid, Result, Row
 
 GLOSSARY = {

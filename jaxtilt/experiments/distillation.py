@@ -10,9 +10,12 @@ import jax
 import numpy as np
 
 from jaxtilt.attacks import Attack, jsma
-from jaxtilt.attacks.driver import attack
+from jaxtilt.attacks.driver.entry import attack
+from jaxtilt.attacks.goals import other_classes, targeted
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, scaled
+from jaxtilt.classifiers.adapters import Classifier, scaled
+from jaxtilt.classifiers.prediction import accuracy, predict
+from jaxtilt.core.progress import progress
 from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import distillation, sensitivity
 from jaxtilt.evaluation import evaluate
@@ -23,12 +26,9 @@ from jaxtilt.experiments.figures import distillation as figures
 from jaxtilt.experiments.figures.comparison import comparison_figures
 from jaxtilt.experiments.figures.parts import NORM_NAMES
 from jaxtilt.experiments.measures.comparison import METHODS, ComparisonConfig, compare
-from jaxtilt.goals import other_classes, targeted
 from jaxtilt.models import ModelConfig
-from jaxtilt.prediction import accuracy, predict
-from jaxtilt.progress import progress
 from jaxtilt.report import Published, Result, Row
-from jaxtilt.report.records import write_csv
+from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe
 
 _PAPERNOT, _CARLINI = "Papernot et al. (2016)", "Carlini and Wagner (2017)"

@@ -10,9 +10,12 @@ import jax
 import numpy as np
 
 from jaxtilt import norms
-from jaxtilt.attacks.minimum import MOST_EFFORT
+from jaxtilt.attacks.methods.minimum_norm.rounds import MOST_EFFORT
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier
+from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.prediction import accuracy
+from jaxtilt.core.images import to_uint8
+from jaxtilt.core.intervals import with_interval
 from jaxtilt.data import Split
 from jaxtilt.evaluation import stages
 from jaxtilt.experiments.common.settings import distinct, each
@@ -21,9 +24,6 @@ from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import evaluate as figures
 from jaxtilt.experiments.figures.evaluate import Evaluated
 from jaxtilt.experiments.figures.parts import NORM_NAMES
-from jaxtilt.experiments.measures.intervals import with_interval
-from jaxtilt.images import to_uint8
-from jaxtilt.prediction import accuracy
 from jaxtilt.report import Result, Row
 
 _SAMPLE = 500  # How many images are attacked by default, if the model is trained here.

@@ -11,20 +11,20 @@ from jax.tree_util import Partial
 
 from jaxtilt import defences
 from jaxtilt.attacks import Attack, pgd
-from jaxtilt.attacks.driver import attack
+from jaxtilt.attacks.driver.entry import attack
+from jaxtilt.attacks.goals import untargeted
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, Randomized
+from jaxtilt.classifiers.adapters import Classifier, Randomized
+from jaxtilt.classifiers.prediction import accuracy
+from jaxtilt.core.progress import progress
 from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import Obfuscation
-from jaxtilt.diagnostics import Diagnosis, diagnose
 from jaxtilt.evaluation import evaluate
+from jaxtilt.evaluation.diagnosis import Diagnosis, diagnose
 from jaxtilt.experiments.common.settings import distinct
 from jaxtilt.experiments.common.subject import SubjectSettings
 from jaxtilt.experiments.common.trained import fitted_basis, reused
 from jaxtilt.experiments.figures import obfuscation as figures
-from jaxtilt.goals import untargeted
-from jaxtilt.prediction import accuracy
-from jaxtilt.progress import progress
 from jaxtilt.report import Result, Row
 from jaxtilt.training import Batch, Context
 from jaxtilt.transforms import resize_and_pad

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import as_classifier
-from jaxtilt.constructions import pixel_backdoor
+from jaxtilt.classifiers.adapters import as_classifier
+from jaxtilt.classifiers.prediction import predict
+from jaxtilt.core.images import as_float, flatten
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import reused, trained_model
 from jaxtilt.experiments.figures.fragility import attacked_images
 from jaxtilt.experiments.measures import fragility
-from jaxtilt.images import as_float, flatten
 from jaxtilt.models import ModelConfig
-from jaxtilt.prediction import predict
 from jaxtilt.report import Curve, Curves, Figure, Published, Result, Row
+from jaxtilt.tilting.pixel import pixel_backdoor
 from jaxtilt.training import Recipe
 
 _GREY_LEVELS = (1, 2, 3, 5, 8, 12, 20, 32, 50, 80, 128, 180, 255)

@@ -8,10 +8,12 @@ from functools import partial
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxtilt.backdoor import Backdoor
-from jaxtilt.checkpoints import save_backdoor
+from jaxtilt.backdoors.files import save_backdoor
+from jaxtilt.backdoors.poisoning import poisoned_count
+from jaxtilt.backdoors.signals import Backdoor
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, preprocessed
+from jaxtilt.classifiers.adapters import Classifier, preprocessed
+from jaxtilt.classifiers.prediction import predict
 from jaxtilt.data import Split
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
 from jaxtilt.experiments.common.poisoned import PoisonConfig
@@ -20,10 +22,8 @@ from jaxtilt.experiments.common.signals import SignalConfig
 from jaxtilt.experiments.common.trained import Trained, fitted_basis, reused, trained_model
 from jaxtilt.experiments.figures import poisoning as figures
 from jaxtilt.models import ModelConfig
-from jaxtilt.poisoning import poisoned_count
-from jaxtilt.prediction import predict
 from jaxtilt.report import Published, Result, Row
-from jaxtilt.report.records import write_csv
+from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe
 
 GLOSSARY = {

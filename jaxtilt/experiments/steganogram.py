@@ -9,16 +9,16 @@ import numpy as np
 
 from jaxtilt import stego
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier
+from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.prediction import predict
+from jaxtilt.core.images import Array, as_float, flatten
+from jaxtilt.core.progress import progress
 from jaxtilt.data import Dataset, Split
 from jaxtilt.experiments.common.settings import each
 from jaxtilt.experiments.common.subject import SubjectSettings
 from jaxtilt.experiments.common.trained import fitted_basis, reused
 from jaxtilt.experiments.figures import steganogram as figures
-from jaxtilt.images import Array, as_float, flatten
-from jaxtilt.pca import Basis
-from jaxtilt.prediction import predict
-from jaxtilt.progress import progress
+from jaxtilt.pca.basis import Basis
 from jaxtilt.report import Published, Result, Row
 
 _PAIRS_AT_ONCE = 500

@@ -7,18 +7,18 @@ import numpy as np
 
 from jaxtilt import norms
 from jaxtilt.checks import number
-from jaxtilt.classifier import as_classifier
-from jaxtilt.constructions import mirror_image, tilt_binary
+from jaxtilt.classifiers.adapters import as_classifier
+from jaxtilt.classifiers.layers import Layer, dense_layer, with_layers
+from jaxtilt.classifiers.prediction import predict
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import fitted_basis, reused, trained_model
 from jaxtilt.experiments.figures import tilt_linear as figures
 from jaxtilt.experiments.measures import fragility
 from jaxtilt.models import ModelConfig
-from jaxtilt.prediction import predict
 from jaxtilt.report import Published, Result, Row
+from jaxtilt.tilting.binary import mirror_image, tilt_binary
 from jaxtilt.training import Recipe
-from jaxtilt.trees import Layer, dense_layer, with_layers
 
 
 @dataclass(frozen=True, kw_only=True)

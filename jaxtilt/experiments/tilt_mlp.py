@@ -8,7 +8,9 @@ import jax
 import numpy as np
 
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import as_classifier
+from jaxtilt.classifiers.adapters import as_classifier
+from jaxtilt.classifiers.layers import Layer, dense_layer
+from jaxtilt.core.progress import progress
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, each
@@ -16,12 +18,10 @@ from jaxtilt.experiments.common.trained import fitted_basis, layer_basis, reused
 from jaxtilt.experiments.figures import tilt_mlp as figures
 from jaxtilt.experiments.measures import fragility
 from jaxtilt.models import ModelConfig
-from jaxtilt.pca import MAX_DIMENSION
-from jaxtilt.progress import progress
+from jaxtilt.pca.dense import MAX_DIMENSION
 from jaxtilt.report import Published, Result, Row
-from jaxtilt.tilting import control_directions, tilt
+from jaxtilt.tilting.layer import control_directions, tilt
 from jaxtilt.training import Recipe
-from jaxtilt.trees import Layer, dense_layer
 
 _DIRECTIONS = {"low": "low variance", "random": "random", "high": "high variance"}
 _PAPER_MODEL = ModelConfig(name="mlp", hidden=(512, 512, 512))

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from jaxtilt.checkpoints import MODEL_FILE
-from jaxtilt.classifier import Classifier
+from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.prediction import accuracy
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings
 from jaxtilt.experiments.common.trained import reused, trained_model
 from jaxtilt.models import ModelConfig
-from jaxtilt.prediction import accuracy
+from jaxtilt.models.files import MODEL_FILE
 from jaxtilt.report import Curve, Curves, Figure, Published, Result
-from jaxtilt.report.records import write_csv
+from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe
 
 

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import lax
 
-from jaxtilt.images import flatten
-from jaxtilt.models.layers import compute_dtype, conv, max_pool, norm_relu, standardize
+from jaxtilt.core.images import flatten
+from jaxtilt.models.blocks import compute_dtype, conv, max_pool, norm_relu, standardize
 
 
 class ConvNet(nn.Module):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax
 from flax import linen as nn
 
-from jaxtilt.images import flatten
+from jaxtilt.core.images import flatten
 
 
 class Linear(nn.Module):

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 import platformdirs
 
-from jaxtilt.devices import from_first_process
+from jaxtilt.core.devices import from_first_process
 from jaxtilt.store import files
 
 _logger = logging.getLogger(__name__)

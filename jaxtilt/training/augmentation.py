@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxtilt.images import checked
+from jaxtilt.core.images import checked
 
 
 def augment(

@@ -11,7 +11,7 @@ from typing import Any
 
 from jax.extend.core import jaxprs_in_params
 
-from jaxtilt.devices import CALL_SECONDS
+from jaxtilt.core.devices import CALL_SECONDS
 
 # Long enough to hide the wait, and short enough for a GPU ten times slower than the guess.
 BLOCK_SECONDS = 0.1

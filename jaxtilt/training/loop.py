@@ -13,13 +13,14 @@ from flax import linen as nn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 
-from jaxtilt import programs
-from jaxtilt.classifier import as_classifier, class_count
-from jaxtilt.devices import AXIS, CALL_SECONDS, Pace, data_mesh, on_cpu, replicate
-from jaxtilt.goals import check_classes, labelled
-from jaxtilt.images import Array, as_float, checked
-from jaxtilt.progress import progress
-from jaxtilt.rewriting import in_loop
+from jaxtilt.classifiers.adapters import as_classifier
+from jaxtilt.classifiers.snapshots import class_count
+from jaxtilt.core import programs
+from jaxtilt.core.devices import AXIS, CALL_SECONDS, Pace, data_mesh, on_cpu, replicate
+from jaxtilt.core.images import Array, as_float, checked
+from jaxtilt.core.labels import check_classes, labelled
+from jaxtilt.core.progress import progress
+from jaxtilt.cpu.rewriting import in_loop
 from jaxtilt.training.augmentation import augment
 from jaxtilt.training.blocks import block_length, guessed_seconds
 from jaxtilt.training.mode import check_mode, require_linen
@@ -178,12 +179,9 @@ def _traced(
         return change(Context(key, epoch, done, plan.model, variables), batch)
 
     size = plan.recipe.batch_size
-    batch = Batch(
-        images=jax.ShapeDtypeStruct((size, *images.shape[1:]), jnp.float32),
-        targets=jax.ShapeDtypeStruct((size, classes), jnp.float32),
-        weights=jax.ShapeDtypeStruct((size,), jnp.float32),
-        indices=jax.ShapeDtypeStruct((size,), jnp.int32),
-    )
+    pixels = jax.ShapeDtypeStruct((size, *images.shape[1:]), jnp.float32)
+    labels = jax.ShapeDtypeStruct((size,), jnp.int32)
+    batch = jax.eval_shape(partial(Batch.of, classes=classes), pixels, labels)
     arguments = key, np.int32(0), np.float32(0), state.variables, batch
     function = Partial(apply, as_classifier(transform))
     return programs.program(function, *arguments, owner=transform, derivatives=False)

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from flax import linen as nn
 
-from jaxtilt.modes import in_mode, unknown_switches
+from jaxtilt.classifiers.modes import in_mode, unknown_switches
 
 
 def require_linen(model: Any) -> None:

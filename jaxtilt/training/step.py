@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 from flax import linen as nn
 
-from jaxtilt.classifier import as_logits
-from jaxtilt.modes import in_mode
-from jaxtilt.rewriting import rewritten
+from jaxtilt.classifiers.modes import in_mode
+from jaxtilt.classifiers.outputs import as_logits
+from jaxtilt.cpu.rewriting import rewritten
 from jaxtilt.training.mode import apply_in_training, check_mode, require_linen
 
 

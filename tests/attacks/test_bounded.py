@@ -8,8 +8,9 @@ from jax.tree_util import Partial
 
 import jaxtilt as jt
 from jaxtilt import attacks
-from jaxtilt.attacks import Problem, Status, losses
-from jaxtilt.attacks.moves import in_ball
+from jaxtilt.attacks import Problem, Status
+from jaxtilt.attacks.steps import losses
+from jaxtilt.attacks.steps.directions import in_ball
 from jaxtilt.norms import project
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")

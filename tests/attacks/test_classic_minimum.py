@@ -13,7 +13,7 @@ from scipy import optimize
 import jaxtilt as jt
 from jaxtilt import attacks
 from jaxtilt.attacks import Status
-from jaxtilt.attacks.saliency import salient_pair
+from jaxtilt.attacks.methods.jsma import salient_pair
 from jaxtilt.norms import changed_pixels, distance
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")

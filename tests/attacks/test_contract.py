@@ -18,7 +18,7 @@ from PIL import Image
 import jaxtilt as jt
 from jaxtilt import attacks
 from jaxtilt.attacks import Status
-from jaxtilt.attacks.judging import VERDICT_DRAWS
+from jaxtilt.attacks.driver.verdict import VERDICT_DRAWS
 from jaxtilt.norms import median
 
 

@@ -7,8 +7,8 @@ from jax.tree_util import Partial
 
 import jaxtilt as jt
 from jaxtilt import attacks
-from jaxtilt.attacks.bisection import largest
-from jaxtilt.attacks.grid import snap
+from jaxtilt.attacks.driver.eight_bit import snap
+from jaxtilt.attacks.steps.thresholds import largest
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)

@@ -3,7 +3,7 @@ import pytest
 
 import jaxtilt as jt
 from jaxtilt import auditing
-from jaxtilt.auditing import tiles
+from jaxtilt.pca import tiles
 
 
 def test_the_filter_zeroes_the_chosen_coordinates_and_no_others(digits):

@@ -5,7 +5,7 @@ import pytest
 from jax.tree_util import Partial
 
 import jaxtilt as jt
-from jaxtilt.auditing import margins
+from jaxtilt.auditing.normals import boundary_normals
 
 
 def linear(weights, images):
@@ -33,7 +33,7 @@ def test_a_rival_is_found_among_many_classes(axes):
     weights[63, 77] = 1e3
     images = gaussian(axes)[:16]
     images[:, 7, 7] = 0.49
-    normals = margins.normals(Partial(linear, weights), images, jax.random.key(0))
+    normals = boundary_normals(Partial(linear, weights), images, jax.random.key(0))
     scores = linear(weights, images)
     gap = np.linalg.norm(weights[:, scores.argmax(1)] - weights[:, [77]], axis=0)
     expected = gap / (scores.max(1) - scores[:, 77])

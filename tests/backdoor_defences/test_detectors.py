@@ -6,7 +6,7 @@ from scipy import stats
 
 import jaxtilt as jt
 from jaxtilt import backdoor_defences as defences
-from jaxtilt.backdoor_defences.superimposing import threshold
+from jaxtilt.backdoor_defences.input_entropy import threshold
 
 LABELS = np.arange(1200) % 3
 POISONED = (LABELS == 1) & (np.arange(1200) < 240)

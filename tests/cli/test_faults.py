@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from jaxtilt.report import drawing, page, terminal
+from jaxtilt.report.drawing import panels
+from jaxtilt.report.output import page, terminal
 
 
 def test_a_closed_pipe_loses_no_results(toy, refusal, monkeypatch):
@@ -50,7 +51,7 @@ def interruptible():
 
 @pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize(
-    ("module", "name", "sweep"), [(page, "render", []), (drawing, "png", ["-m", "tilt.k=1,2"])]
+    ("module", "name", "sweep"), [(page, "render", []), (panels, "png", ["-m", "tilt.k=1,2"])]
 )
 def test_ctrl_c_while_writing_changes_nothing(toy, monkeypatch, capsys, module, name, sweep):
     toy()

@@ -11,7 +11,7 @@ import pytest
 from scipy.io import savemat
 
 from jaxtilt.data import Split
-from jaxtilt.data.sources import SOURCES
+from jaxtilt.data.public.sources import SOURCES
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ import pytest
 import tqdm
 
 from jaxtilt.data import load
-from jaxtilt.data.sources import SOURCES
+from jaxtilt.data.public.sources import SOURCES
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from jaxtilt.data import load, pictures, read_images
+from jaxtilt.data import load, read_images
+from jaxtilt.data.own import pictures
 
 GREY = np.random.default_rng(0).integers(0, 256, (6, 9), np.uint8)
 COLOUR = np.random.default_rng(1).integers(0, 256, (6, 9, 3), np.uint8)

@@ -10,7 +10,7 @@ import pytest
 from scipy.io import savemat
 
 from jaxtilt.data import load
-from jaxtilt.data.sources import SOURCES
+from jaxtilt.data.public.sources import SOURCES
 
 
 def unpack(folder):

@@ -5,7 +5,7 @@ import scipy.special
 from jax.tree_util import Partial
 
 import jaxtilt as jt
-from jaxtilt.classifier import scaled
+from jaxtilt.classifiers.adapters import scaled
 from jaxtilt.defences import distillation, sensitivity
 
 KEY = jax.random.key(0)

@@ -10,7 +10,7 @@ from docs.examples import ROOT, WRITTEN, blocks, saved_files
 from flax import traverse_util
 from safetensors.numpy import save_file
 
-from jaxtilt.pretrained import loading, resnet
+from jaxtilt.importers.hub import loading, resnet
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 

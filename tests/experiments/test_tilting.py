@@ -10,8 +10,8 @@ import pytest
 
 from jaxtilt.cli.catalogue import CONFIGS
 from jaxtilt.cli.job import prepare
+from jaxtilt.core.intervals import with_interval
 from jaxtilt.experiments import tilt_mlp
-from jaxtilt.experiments.measures.intervals import with_interval
 from jaxtilt.norms import median
 
 MLP = ("model.hidden=[64,64]", "recipe.learning_rate=0.004", "recipe.batch_size=32")

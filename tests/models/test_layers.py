@@ -5,7 +5,7 @@ import pytest
 
 import jaxtilt as jt
 from jaxtilt import models
-from jaxtilt.models import convolution, winograd
+from jaxtilt.cpu import convolution, winograd
 
 RANDOM = np.random.default_rng(0)
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from jaxtilt.report import Bars
-from jaxtilt.report.combined import combine
+from jaxtilt.report.sweep import combine
 from jaxtilt.report.table import cells
 
 

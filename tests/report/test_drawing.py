@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from jaxtilt.report import Bars, Curve, Curves, Figure, HeatMap, Histogram, ImageGrid
-from jaxtilt.report.drawing import png
+from jaxtilt.report.drawing.panels import png
 
 INF = float("inf")
 

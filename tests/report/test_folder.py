@@ -7,7 +7,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from jaxtilt.report import Curve, Curves, Figure, Published, Result, folder, records, terminal
+from jaxtilt.report import Curve, Curves, Figure, Published, Result
+from jaxtilt.report.output import folder, records, terminal
 
 RUN = {
     "experiment": "toy",

@@ -11,7 +11,8 @@ from scipy import ndimage
 from scipy.special import softmax
 
 import jaxtilt as jt
-from jaxtilt import devices, progress, training
+from jaxtilt import training
+from jaxtilt.core import devices, progress
 from jaxtilt.training import blocks
 
 KEY = jax.random.key(0)

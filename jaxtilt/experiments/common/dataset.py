@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxtilt import data
 from jaxtilt.checks import integer
-from jaxtilt.data.listing import Listing
 from jaxtilt.data.loading import list_source
+from jaxtilt.data.own.listing import Listing
 
 _LIMITS = ("hold_out", "max_train", "max_test", "max_side")
 

@@ -6,14 +6,14 @@ from typing import Literal
 
 import jax
 
-from jaxtilt.backdoor import Backdoor
+from jaxtilt.backdoors.poisoning import bake, poison, poisoned_count
+from jaxtilt.backdoors.signals import Backdoor
 from jaxtilt.checks import number
 from jaxtilt.data import Dataset, Split
 from jaxtilt.experiments.common.dataset import require_victims
 from jaxtilt.experiments.common.settings import distinct, each
 from jaxtilt.experiments.common.trained import Trained, trained_model
 from jaxtilt.models import ModelConfig
-from jaxtilt.poisoning import bake, poison, poisoned_count
 from jaxtilt.training import Recipe
 
 

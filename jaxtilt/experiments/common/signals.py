@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any, Literal
 
 from jaxtilt import data
-from jaxtilt.backdoor import Backdoor, make_backdoor
+from jaxtilt.backdoors.signals import Backdoor, make_backdoor
 from jaxtilt.checks import integer, number
 from jaxtilt.experiments.common.caching import cached
-from jaxtilt.pca import Basis
+from jaxtilt.pca.basis import Basis
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,10 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxtilt.checkpoints import Model, load_model
-from jaxtilt.classifier import Classifier, as_classifier, class_count
+from jaxtilt.classifiers.adapters import Classifier, as_classifier
+from jaxtilt.classifiers.modules import is_module
+from jaxtilt.classifiers.prediction import predict
+from jaxtilt.classifiers.snapshots import class_count
 from jaxtilt.data import Dataset, Split
 from jaxtilt.data.dataset import listed
 from jaxtilt.data.matching import match_classes
@@ -21,11 +23,10 @@ from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.label_check import check_labels
 from jaxtilt.experiments.common.settings import Settings, distinct
 from jaxtilt.experiments.common.trained import trained_model
+from jaxtilt.importers.hub.resnet import ResNet
+from jaxtilt.importers.hub.vit import ViT
 from jaxtilt.models import ModelConfig
-from jaxtilt.modules import is_module
-from jaxtilt.prediction import predict
-from jaxtilt.pretrained.resnet import ResNet
-from jaxtilt.pretrained.vit import ViT
+from jaxtilt.models.files import Model, load_model
 from jaxtilt.training import Recipe
 
 _CHECKED_IMAGES = 1000  # How many of the model's answers are compared with the labels.

@@ -14,17 +14,18 @@ import numpy as np
 from flax import linen as nn
 
 from jaxtilt import store, training
-from jaxtilt.activations import layer_inputs
-from jaxtilt.checkpoints import MODEL_FILE, Model
-from jaxtilt.classifier import Classifier
+from jaxtilt.classifiers.activations import layer_inputs
+from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.layers import dense_layer
+from jaxtilt.classifiers.prediction import predict
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.caching import REVISION, cached
 from jaxtilt.models import ModelConfig
-from jaxtilt.pca import MAX_DIMENSION, Basis, fit_pca
-from jaxtilt.prediction import predict
-from jaxtilt.report.records import write_csv
+from jaxtilt.models.files import MODEL_FILE, Model
+from jaxtilt.pca.basis import Basis
+from jaxtilt.pca.dense import MAX_DIMENSION, fit_pca
+from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe, Transform
-from jaxtilt.trees import dense_layer
 
 # Checkpoints take at most this share of the training time.
 CHECKPOINT_SHARE = 0.03

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 
 from jaxtilt.auditing import Audit
+from jaxtilt.auditing.plots import panels
 from jaxtilt.report import Figure
-from jaxtilt.report.audits import panels
 
 
 def spectra(

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxtilt.core.images import as_float
 from jaxtilt.experiments.figures.parts import NORM_NAMES, class_names, reached
 from jaxtilt.experiments.measures.comparison import EXAMPLE_TARGETS, Comparison
-from jaxtilt.images import as_float
 from jaxtilt.report import Curve, Curves, Figure, ImageGrid
 
 # A comparison counts the pixels that change, however many of their channels do.

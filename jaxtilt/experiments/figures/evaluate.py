@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtilt.attacks import Outcome
+from jaxtilt.core.images import as_float
 from jaxtilt.data import Split
 from jaxtilt.evaluation import accuracy_curve
 from jaxtilt.experiments.figures.parts import NORM_NAMES, class_names
-from jaxtilt.images import as_float
 from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Row
 
 _EXAMPLES = 8

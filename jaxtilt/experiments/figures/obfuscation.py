@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from jaxtilt.diagnostics import Diagnosis
+from jaxtilt.evaluation.diagnosis import Diagnosis
 from jaxtilt.report import Bars, Figure, Row
 
 

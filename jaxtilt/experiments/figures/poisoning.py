@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxtilt.backdoor import Backdoor
+from jaxtilt.backdoors.signals import Backdoor
+from jaxtilt.core.images import as_float
 from jaxtilt.data import Dataset
-from jaxtilt.images import as_float
 from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Row
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from jaxtilt.core.images import Array
 from jaxtilt.data import Split
 from jaxtilt.experiments.figures.parts import class_names
-from jaxtilt.images import Array
 from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Row
 
 _EXAMPLES = 8

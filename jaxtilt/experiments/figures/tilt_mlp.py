@@ -11,9 +11,9 @@ from jaxtilt.data import Dataset
 from jaxtilt.experiments.figures.fragility import attacked_images
 from jaxtilt.experiments.figures.parts import reached
 from jaxtilt.experiments.measures import fragility
-from jaxtilt.pca import Basis
+from jaxtilt.pca.basis import Basis
 from jaxtilt.report import Curve, Curves, Figure, HeatMap, Row
-from jaxtilt.tilting import weights_in_bases
+from jaxtilt.tilting.layer import weights_in_bases
 
 
 def examples(

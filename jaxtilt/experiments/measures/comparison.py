@@ -9,14 +9,14 @@ import numpy as np
 
 from jaxtilt import attacks, norms
 from jaxtilt.attacks import Attack
-from jaxtilt.attacks.driver import attack
+from jaxtilt.attacks.driver.entry import attack
+from jaxtilt.attacks.goals import targeted
 from jaxtilt.checks import integer, one_of
-from jaxtilt.classifier import Classifier
+from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.prediction import predict
+from jaxtilt.core.intervals import with_interval
+from jaxtilt.core.progress import progress
 from jaxtilt.experiments.common.settings import each
-from jaxtilt.experiments.measures.intervals import with_interval
-from jaxtilt.goals import targeted
-from jaxtilt.prediction import predict
-from jaxtilt.progress import progress
 from jaxtilt.report import Row
 
 _FIRST_EPSILON = 1 / 1024

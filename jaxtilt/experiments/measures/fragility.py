@@ -11,17 +11,17 @@ import numpy as np
 
 from jaxtilt import norms, store
 from jaxtilt.attacks import confidence_ascent
-from jaxtilt.attacks.driver import attack
-from jaxtilt.checkpoints import Model
+from jaxtilt.attacks.driver.entry import attack
+from jaxtilt.attacks.goals import other_classes, targeted
 from jaxtilt.checks import integer, number
-from jaxtilt.classifier import Classifier, scaled
+from jaxtilt.classifiers.adapters import Classifier, scaled
+from jaxtilt.classifiers.prediction import inverse_temperature, predict
+from jaxtilt.core.images import as_float, to_uint8
+from jaxtilt.core.intervals import with_interval
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.caching import cached, code_and_devices
-from jaxtilt.experiments.measures.intervals import with_interval
-from jaxtilt.goals import other_classes, targeted
-from jaxtilt.images import as_float, to_uint8
 from jaxtilt.models import ModelConfig
-from jaxtilt.prediction import inverse_temperature, predict
+from jaxtilt.models.files import Model
 
 EXAMPLES = 6
 PERCENT = ("accuracy", "accuracy_change", "agreement", "success_rate", "survives_rounding")

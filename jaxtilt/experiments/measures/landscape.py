@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxtilt.checks import integer
-from jaxtilt.classifier import Classifier
+from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.data import Split
 from jaxtilt.defences import pgd_losses
 

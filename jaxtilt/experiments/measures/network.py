@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxtilt import auditing, trees
-from jaxtilt.activations import image_patches, layer_inputs
+from jaxtilt import auditing
 from jaxtilt.auditing import Audit
 from jaxtilt.auditing.gradients import MOST_DIMENSIONS
-from jaxtilt.classifier import as_classifier
+from jaxtilt.classifiers import layers
+from jaxtilt.classifiers.activations import image_patches, layer_inputs
+from jaxtilt.classifiers.adapters import as_classifier
+from jaxtilt.classifiers.modules import is_nnx
+from jaxtilt.core.images import as_float, flatten
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.subject import Subject
 from jaxtilt.experiments.common.trained import fitted_basis
-from jaxtilt.images import as_float, flatten
-from jaxtilt.modules import is_nnx
-from jaxtilt.pca import Basis, fit_pca
+from jaxtilt.pca.basis import Basis
+from jaxtilt.pca.dense import fit_pca
 
 # Beyond this many, or MOST_DIMENSIONS inputs, layers are read only on request.
 MOST_DENSE_LAYERS = 8
@@ -95,7 +97,7 @@ def image_basis(dataset: Dataset) -> tuple[Basis, bool]:
 
 def _usual_layers(weights: Any, shape: tuple[int, ...]) -> list[str]:
     """The layers that can take the image come first."""
-    shapes = {name: layer.kernel.shape for name, layer in trees.layers(weights).items()}
+    shapes = {name: layer.kernel.shape for name, layer in layers.weight_layers(weights).items()}
     dense = [name for name in shapes if len(shapes[name]) == 2]
     first = [name for name in shapes if len(shapes[name]) == 4 and shapes[name][2] == shape[-1]]
     first = [name for name in first if shape[-1] > 1 or len(first) == 1]  # Others are depthwise.

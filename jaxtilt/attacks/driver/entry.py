@@ -1,0 +1,236 @@
+"""The two ways to run an attack: `attack` from the host, and `perturb` inside a trace."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtilt.attacks.driver import host, loop, verdict
+from jaxtilt.attacks.driver.eight_bit import on_grid
+from jaxtilt.attacks.driver.loop import RUNNING, Setting
+from jaxtilt.attacks.goals import Goal
+from jaxtilt.attacks.outcome import Outcome, Status
+from jaxtilt.attacks.protocol import Attack, PerImage
+from jaxtilt.checks import static_integer, traced, tracing
+from jaxtilt.classifiers import prediction
+from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.outputs import PROBABILITIES, check_finite
+from jaxtilt.classifiers.snapshots import snapshot
+from jaxtilt.core import programs
+from jaxtilt.core.batching import chunk_size
+from jaxtilt.core.devices import data_mesh
+from jaxtilt.core.images import Array, as_float, checked
+from jaxtilt.core.labels import check_classes
+
+MIXES_BATCH = (
+    "the classifier mixes the images of a batch, as BatchNorm does in training mode; "
+    "put it in evaluation mode"
+)
+
+
+def attack(
+    key: jax.Array,
+    method: Attack,
+    classifier: Classifier,
+    images: Array,
+    goal: Goal,
+    *,
+    judge: Classifier | None = None,
+    eight_bit: bool = False,
+    where: Array | None = None,
+    start: Array | None = None,
+    batch_size: int | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Outcome:
+    """Attack any number of images on all devices, in bounded memory, with a progress bar.
+
+    Args:
+        key: a JAX random key. Image i draws from the key and i alone.
+        method: an attack from `jaxtilt.attacks`.
+        classifier: the model that the attack queries and differentiates.
+        images: uint8, or floats in [0, 1].
+        goal: from `untargeted`, `targeted` or `max_loss`.
+        judge: the model that decides success, at every step and at the end, when `classifier`
+            only stands in for it.
+        eight_bit: try and return only 8-bit images, so that a success survives being saved.
+            `images` must be 8-bit too, as uint8 or as floats.
+        where: a mask of the images to attack. The others come back unchanged, as ``SKIPPED``.
+        start: the first point to try for each image, such as another attack's result, in place of
+            the attack's own. It is brought within ε first.
+        batch_size: images per model call and device; by default chosen from the model's size.
+        devices: the devices to use; by default all, on all hosts.
+
+    Returns:
+        An `Outcome` of NumPy arrays.
+    """
+    if tracing():
+        raise TypeError("attack() drives the work from the host; inside jit or vmap use perturb()")
+    images = np.asarray(checked(images))
+    setting, _ = prepare(key, classifier, images, goal, judge=judge)
+    outcome = Outcome.skipped(images, setting.real.classes)
+    options = {"where": where, "start": start, "batch_size": batch_size, "devices": devices}
+    for rows, part in in_parts(setting, method, images, goal, eight_bit=eight_bit, **options):
+        outcome.put(rows, part)
+    return outcome
+
+
+def in_parts(
+    setting: Setting,
+    method: Attack,
+    images: np.ndarray,
+    goal: Goal,
+    *,
+    eight_bit: bool = False,
+    where: Any = None,
+    start: Any = None,
+    batch_size: Any = None,
+    devices: Any = None,
+) -> Iterator[host.Part]:
+    """`attack` in a `prepare`d setting, as some rows and their outcome at a time."""
+    setting = _with_method(setting, method, images, goal, eight_bit)
+    wanted = np.flatnonzero(_mask(where, images))
+    start = None if start is None else np.asarray(checked(start, "start"))
+    if start is not None and start.shape != images.shape:
+        raise ValueError(f"start has shape {start.shape}, but images have shape {images.shape}")
+    slots = _slots(batch_size, prediction.batch_size(setting.classifier, images))
+    return host.run(setting, images, goal, start, wanted, slots, data_mesh(devices))
+
+
+def perturb(
+    key: jax.Array,
+    method: Attack,
+    classifier: Classifier,
+    images: Array,
+    goal: Goal,
+    *,
+    judge: Classifier | None = None,
+    eight_bit: bool = False,
+    where: Array | None = None,
+    batch_size: int | None = None,
+) -> Outcome:
+    """`attack` as one traceable computation, for use inside ``jit``, ``vmap`` or ``pmap``.
+
+    With `max_loss`, all images form one batch unless `batch_size` is given, as in the training
+    step that follows. No gradient flows through the result. What cannot raise an error inside a
+    trace, such as pixels outside [0, 1], is flagged in ``Outcome.status``, and those images come
+    back unchanged.
+    """
+    images = as_float(checked(images))
+    setting, status = prepare(key, classifier, images, goal, judge=judge)
+    setting = _with_method(setting, method, images, goal, eight_bit)
+    if not len(images):
+        return Outcome.skipped(np.zeros(images.shape, np.float32), setting.real.classes)
+    status = jnp.where(_mask(where, images), status, Status.SKIPPED).astype(jnp.int32)
+    slots = len(images)
+    if not goal.maximize:
+        slots = prediction.batch_size(setting.classifier, images) * jax.device_count()
+    slots = _slots(batch_size, slots)
+    fixed = goal.maximize and tracing() and not traced(method.steps) and slots >= len(images)
+    outcome = _perturb(slots, int(method.steps) if fixed else None, setting, images, goal, status)
+    if not traced(outcome):
+        check_finite(np.asarray(outcome.status) != Status.INVALID_LOGITS)
+    return outcome
+
+
+def prepare(
+    key: jax.Array,
+    classifier: Classifier,
+    images: Any,
+    goal: Goal,
+    *,
+    judge: Classifier | None = None,
+) -> tuple[Setting, Any]:
+    """Check the arguments, and trace and inspect the model, once for any number of attacks.
+
+    Returns a setting that has no method yet, and the status in which all examples start.
+    """
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}")
+    if not isinstance(goal, Goal):
+        raise TypeError("goal must come from untargeted(labels), targeted(classes) or max_loss()")
+    if goal.classes.shape != (len(images),):
+        raise ValueError(f"there are {len(images)} images but {goal.classes.size} goal classes")
+
+    # Adversarial training calls this at every step, and needs speed more than a verdict.
+    training, shape = goal.maximize and tracing(), images.shape[1:]
+    setting = Setting(
+        key=key,
+        method=None,  # type: ignore[arg-type]
+        classifier=snapshot(classifier, shape, key, exact=not training),
+        judge=None if judge is None else snapshot(judge, shape, key, derivatives=False),
+        noise=np.float32(0),  # type: ignore[arg-type]
+    )
+    check_classes(goal.classes, setting.real.classes, "targets" if goal.targeted else "labels")
+    if setting.classifier.classes != setting.real.classes:
+        raise ValueError(
+            f"the classifier has {setting.classifier.classes} classes, "
+            f"but its judge has {setting.real.classes}"
+        )
+    if training or not len(images):
+        return setting, RUNNING
+
+    real, count = classifier if judge is None else judge, verdict.INSPECTED
+    together = snapshot(real, shape, key, count=count, derivatives=False)
+    found = verdict.inspect(setting.real, together, key, images[np.arange(count) % len(images)])
+    if not traced(found):
+        found = jax.device_get(found)
+        if found.mixes_batch or found.probabilities:
+            raise ValueError(MIXES_BATCH if found.mixes_batch else PROBABILITIES)
+        return setting._replace(noise=found.noise), RUNNING
+    faults = [Status.MIXES_BATCH, Status.RETURNS_PROBABILITIES]
+    status = jnp.select([found.mixes_batch, found.probabilities], faults, RUNNING)
+    return setting._replace(noise=found.noise), status
+
+
+def _with_method(
+    setting: Setting, method: Attack, images: Any, goal: Goal, eight_bit: bool
+) -> Setting:
+    if not isinstance(method, Attack):
+        raise TypeError("method must be an attack, such as jaxtilt.attacks.confidence_ascent()")
+    if goal.maximize and method.epsilon is None:
+        raise ValueError("max_loss needs an attack with an epsilon, or the loss has no maximum")
+    if eight_bit and not traced(images) and not _on_grid(np.asarray(images)):
+        raise ValueError("eight_bit needs 8-bit images; round them with jaxtilt.to_uint8 first")
+    for leaf in jax.tree.leaves(method, is_leaf=lambda leaf: isinstance(leaf, PerImage)):
+        if isinstance(leaf, PerImage) and len(leaf.values) != len(images):
+            raise ValueError(
+                f"there are {len(images)} images, but {leaf.name} has {len(leaf.values)} values"
+            )
+    return setting._replace(method=replace(method, eight_bit=True) if eight_bit else method)
+
+
+def _on_grid(images: np.ndarray) -> bool:
+    if images.dtype == np.uint8:
+        return True
+    return all(map(on_grid, np.array_split(images, len(images) // chunk_size(images) + 1)))
+
+
+def _mask(where: Any, images: Any) -> Any:
+    if where is None:
+        return np.ones(len(images), bool)
+    where = where if traced(where) else np.asarray(where)
+    if where.dtype != bool or where.shape != (len(images),):
+        raise ValueError(f"where must be {len(images)} booleans, one per image")
+    return where
+
+
+def _slots(batch_size: int | None, default: int) -> int:
+    return default if batch_size is None else static_integer("batch_size", batch_size, 1)
+
+
+@partial(programs.jit, static_argnums=(0, 1))
+def _perturb(
+    slots: int, times: int | None, setting: Setting, images: Any, goal: Goal, status: Any
+) -> Outcome:
+    setting, images, goal = jax.lax.stop_gradient((setting, images, goal))
+    numbers = jnp.arange(len(images), dtype=jnp.int32)
+    examples, searches = loop.start(setting, numbers, images, goal, status, None, slots)
+    if times is None:
+        searches = loop.run(setting, examples, searches, slots, np.iinfo(np.int32).max)
+    else:
+        searches = loop.repeat(setting, examples, searches, slots, times)
+    return loop.finish(setting, examples, searches, slots)

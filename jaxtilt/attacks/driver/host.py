@@ -1,0 +1,122 @@
+"""Driving `search` from the host: tables of a bounded size, shared out over devices and cores."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxtilt.attacks.driver import loop
+from jaxtilt.attacks.driver.loop import RUNNING, Example, Search, Setting
+from jaxtilt.attacks.goals import Goal
+from jaxtilt.attacks.outcome import Outcome, Status
+from jaxtilt.classifiers.outputs import check_finite
+from jaxtilt.core import programs
+from jaxtilt.core.devices import AXIS, Pace, lanes, map_lanes, on_cpu, replicate, shard
+from jaxtilt.core.images import as_float
+from jaxtilt.core.progress import progress
+
+# Some rows of the caller's batch, and their outcome.
+Part = tuple[np.ndarray, Outcome]
+
+
+def run(
+    setting: Setting,
+    images: np.ndarray,
+    goal: Goal,
+    start: np.ndarray | None,
+    wanted: np.ndarray,
+    slots: int,
+    mesh: Mesh,
+) -> Iterator[Part]:
+    """Attack the `wanted` rows, `slots` to a model call and device, and yield each table's end."""
+    if not len(wanted):
+        return
+    usual, fewer = (_table_size(len(x), images[0].size, slots, mesh) for x in (images, wanted))
+    # A smaller table is a new program, which pays only if most of the model's slots would idle.
+    size = mesh.size * (fewer if 4 * fewer <= min(usual, slots) else usual)
+    setting, goal = replicate(setting, mesh), jax.device_get(goal)
+    stopped = threading.Event()
+
+    def work(rows: np.ndarray) -> Part:
+        # Deal the rows out in turn, so that every device gets its share of a short table.
+        places = np.arange(size).reshape(-1, mesh.size).T.ravel()
+        real = places < len(rows)
+        numbers = rows[places % len(rows)].astype(np.int32)
+        status = np.where(real, RUNNING, Status.SKIPPED).astype(np.int32)
+        clean, goals, firsts = jax.tree.map(lambda x: x[numbers], (images, goal, start))
+        inputs = numbers, clean, goals, status, firsts
+        examples, searches = _start(mesh, slots, setting, *shard(inputs, mesh))
+        left, pace = float(len(rows)), Pace()
+        while left > 0 and not stopped.is_set():
+            with pace as steps:
+                searches, remaining = _advance(mesh, slots, setting, examples, searches, steps)
+                before, left = left, float(remaining)
+            bar.update(int(before) - int(left))
+        if stopped.is_set():
+            raise InterruptedError
+        part = _finish(mesh, slots, setting, examples, searches)
+        part = jax.tree.map(lambda x: np.asarray(x)[real], part)
+        check_finite(part.status != Status.INVALID_LOGITS, numbers[real])
+        return numbers[real], part
+
+    tables = lanes() * math.ceil(len(wanted) / size / lanes())
+    with progress("attacking", len(wanted)) as bar:
+        try:
+            yield from map_lanes(work, np.array_split(wanted, min(tables, len(wanted))))
+        finally:
+            stopped.set()
+
+
+def _table_size(count: int, pixels: int, slots: int, mesh: Mesh) -> int:
+    """Rows per device: a power of two, so that similar counts share their programs."""
+    most = max(min(2**22 // pixels, 512) if on_cpu() else min(2**26 // pixels, 8192), slots)
+    share = math.ceil(count / mesh.size / lanes())
+    return min(1 << (share - 1).bit_length(), 1 << (most.bit_length() - 1))
+
+
+def _per_device(mesh: Mesh, function: Callable[..., Any], shared: Any, *tables: Any) -> Any:
+    """Each device works through its own rows, with no communication."""
+    rows = PartitionSpec(AXIS)
+    specs = (PartitionSpec(), *[rows] * len(tables))
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
+    return mapped(shared, *tables)
+
+
+def _everywhere(mesh: Mesh, tree: Any) -> Any:
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+@partial(programs.jit, static_argnums=(0, 1))
+def _start(
+    mesh: Mesh, slots: int, setting: Setting, numbers: Any, images: Any, *rest: Any
+) -> tuple[Example, Search]:
+    start = partial(loop.start, slots=slots)
+    return _per_device(mesh, start, setting, numbers, as_float(images), *rest)
+
+
+@partial(programs.jit, static_argnums=(0, 1), donate_argnums=4)
+def _advance(
+    mesh: Mesh, slots: int, setting: Setting, examples: Example, searches: Search, steps: Any
+) -> tuple[Search, jax.Array]:
+    """At most this many more `steps`, and the work left, in examples."""
+
+    def advance(shared: tuple[Setting, Any], examples: Example, searches: Search) -> Search:
+        return loop.run(shared[0], examples, searches, slots, limit=shared[1])
+
+    searches = _per_device(mesh, advance, (setting, steps), examples, searches)
+    left = jnp.where(searches.status == RUNNING, 1 - searches.steps / setting.method.steps, 0)
+    return searches, _everywhere(mesh, left.sum())
+
+
+@partial(programs.jit, static_argnums=(0, 1))
+def _finish(
+    mesh: Mesh, slots: int, setting: Setting, examples: Example, searches: Search
+) -> Outcome:
+    finish = partial(loop.finish, slots=slots)
+    return _everywhere(mesh, _per_device(mesh, finish, setting, examples, searches))

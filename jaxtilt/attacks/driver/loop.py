@@ -1,0 +1,299 @@
+"""The traceable core of the driver: a table of examples that are started, advanced and judged.
+
+Each step gives the model's batch slots to the unfinished examples that have taken the fewest
+steps. So no gradient is spent on a finished example, and slow ones share their batches to the end.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxtilt.attacks.driver import eight_bit, verdict
+from jaxtilt.attacks.goals import Goal
+from jaxtilt.attacks.outcome import Outcome, Status
+from jaxtilt.attacks.protocol import Attack, PerImage, Problem
+from jaxtilt.classifiers.outputs import are_finite
+from jaxtilt.classifiers.snapshots import Snapshot
+from jaxtilt.core import programs
+from jaxtilt.core.images import as_float, to_uint8
+from jaxtilt.cpu.rewriting import in_loop, rewritten
+from jaxtilt.norms import length, project
+
+RUNNING = -1
+_INIT, _STEP, _MODEL, _JUDGE, _VERDICT = range(5)
+# The score of a success by less than the slack. It is kept only while there is no firmer one.
+MARGINAL = -1e30
+
+
+class Setting(NamedTuple):
+    """What all examples share. `judge` is None when the classifier judges itself."""
+
+    key: jax.Array
+    method: Attack
+    classifier: Snapshot
+    judge: Snapshot | None
+    noise: jax.Array
+
+    @property
+    def real(self) -> Snapshot:
+        """The model that decides success."""
+        return self.classifier if self.judge is None else self.judge
+
+    def of(self, number: jax.Array) -> "Setting":
+        """The setting of one example, with its own value of whatever is `PerImage`."""
+
+        def own(leaf: Any) -> Any:
+            return leaf.values[number] if isinstance(leaf, PerImage) else leaf
+
+        method = jax.tree.map(own, self.method, is_leaf=lambda leaf: isinstance(leaf, PerImage))
+        return self._replace(method=method)
+
+
+class Example(NamedTuple):
+    """What stays fixed for one example. `number` is its place in the caller's batch."""
+
+    number: jax.Array
+    image: jax.Array
+    goal: Goal
+    logits: jax.Array
+    slack: jax.Array
+
+
+class Search(NamedTuple):
+    """What changes for one example. `score` ranks `best`; minus infinity means none yet."""
+
+    state: Any
+    best: jax.Array
+    score: jax.Array
+    steps: jax.Array
+    gradients: jax.Array
+    blind: jax.Array
+    status: jax.Array
+
+
+def start(
+    shared: Setting,
+    numbers: jax.Array,
+    images: jax.Array,
+    goal: Goal,
+    status: jax.Array,
+    firsts: jax.Array | None,
+    slots: int,
+) -> tuple[Example, Search]:
+    """Classify the clean images and initialise the examples whose `status` is `RUNNING`.
+
+    `firsts`, if given, take the place of the attack's own first points.
+    """
+
+    def one(
+        number: jax.Array, image: jax.Array, goal: Goal, status: jax.Array, first: Any
+    ) -> tuple[Example, Search]:
+        setting, zero = shared.of(number), jnp.int32(0)
+        clean = _model(setting, number, -1)(image)
+        judged = _consult(setting, number, -1, image)
+        seen = clean[None] if judged is None else judged
+        slack = verdict.slack(seen[0], setting.noise, setting.real.resolution)
+        example = Example(number, image, goal, clean, slack)
+        state = setting.method.init(_key(setting, number, _INIT), _problem(setting, example, zero))
+        valid = ((image >= 0) & (image <= 1)).all() & goal.valid(len(clean))
+        if setting.method.eight_bit:
+            valid &= eight_bit.on_grid(image)
+        if (epsilon := setting.method.epsilon) is not None:
+            valid &= (epsilon >= 0) & ((epsilon <= 1) | (setting.method.norm != "linf"))
+        answers = are_finite(clean) & are_finite(seen).all()
+        status = jnp.where((status == RUNNING) & ~answers, Status.INVALID_LOGITS, status)
+        status = jnp.where(valid, status, Status.INVALID_INPUT)
+        if not goal.maximize:
+            met = verdict.share_met(goal, seen) == 1
+            status = jnp.where((status == RUNNING) & met, Status.ALREADY_MET, status)
+        state = state if first is None else state._replace(image=as_float(first))
+        state = _confine(setting.method, state, image, image)
+        return example, Search(state, image, jnp.float32(-jnp.inf), zero, zero, zero, status)
+
+    return _map(one, slots, numbers, images, goal, status, firsts)
+
+
+def run(setting: Setting, examples: Example, searches: Search, slots: int, limit: Any) -> Search:
+    """`_advance` until every example has finished, at most `limit` times."""
+    return jax.lax.while_loop(
+        lambda carry: (carry[0] < limit) & (carry[1].status == RUNNING).any(),
+        lambda carry: (
+            carry[0] + 1,
+            in_loop(partial(_advance, setting, examples, slots), carry[1]),
+        ),
+        (jnp.int32(0), searches),
+    )[1]
+
+
+def repeat(setting: Setting, examples: Example, searches: Search, slots: int, times: int) -> Search:
+    """`_advance` a fixed number of times, which spares an accelerator the host's test of each."""
+    advance = partial(_advance, setting, examples, slots)
+    return jax.lax.fori_loop(0, times, lambda _, table: in_loop(advance, table), searches)
+
+
+def finish(shared: Setting, examples: Example, searches: Search, slots: int) -> Outcome:
+    """Choose each example's image, and take the verdict on it from the real classifier."""
+
+    def one(example: Example, search: Search) -> Outcome:
+        setting, goal, status = shared.of(example.number), example.goal, search.status
+        last = _shown(setting.method, search.state.image, example.image)
+        found = search.score > -jnp.inf
+        keep = found
+        if goal.maximize:
+            final = _model(setting, example.number, search.steps)(last)
+            keep &= ~(goal.objective(final) >= search.score)
+        image = jnp.where(keep | (search.steps == 0), search.best, last)
+
+        key = _key(setting, example.number, _VERDICT)
+        seen = verdict.draws(setting.real, key, image, verdict.VERDICT_DRAWS)
+        success = (verdict.share_met(goal, seen) > 0.5) & (status < Status.SKIPPED)
+        claimed = (status == Status.ALREADY_MET) | (found & (not goal.maximize))
+        status = jnp.select(
+            [success & (status != Status.ALREADY_MET), ~success & claimed],
+            [Status.SUCCESS, Status.NOT_CONFIRMED],
+            status,
+        )
+        distance = jnp.where(success, _distance(setting.method, image, example.image), jnp.inf)
+        return Outcome(
+            images=image,
+            success=success,
+            distance=distance,
+            steps=search.steps,
+            gradients=search.gradients,
+            status=status,
+            logits=seen.mean(0),
+            surplus=goal.surplus(seen.mean(0)),
+            blind=search.blind,
+        )
+
+    return _map(one, slots, examples, searches)
+
+
+def _advance(setting: Setting, examples: Example, slots: int, searches: Search) -> Search:
+    """One step for up to `slots` unfinished examples."""
+    step = jax.vmap(lambda example, search: _step(setting.of(example.number), example, search))
+    if slots >= len(searches.status):
+        return step(examples, searches)
+    # A float priority lets XLA use its fast top-k on CPU.
+    priority = jnp.where(searches.status == RUNNING, -searches.steps.astype(jnp.float32), -jnp.inf)
+    rows = jax.lax.top_k(priority, slots)[1]
+    options = {"mode": "promise_in_bounds", "unique_indices": True}
+    stepped = step(*jax.tree.map(lambda x: x.at[rows].get(**options), (examples, searches)))
+    return jax.tree.map(lambda table, new: table.at[rows].set(new, **options), searches, stepped)
+
+
+def _step(setting: Setting, example: Example, search: Search) -> Search:
+    method = setting.method
+    tried = _shown(method, search.state.image, example.image)
+    problem = _problem(setting, example, search.steps)
+    if not example.goal.maximize:
+        problem = replace(problem, judged=_consult(setting, example.number, search.steps, tried))
+    key = _key(setting, example.number, _STEP, search.steps)
+    state, probe, done = method.step(key, problem, search.state)
+
+    if example.goal.maximize:
+        score, won = example.goal.objective(probe.logits), jnp.bool_(False)
+    else:
+        seen = probe.logits[None] if problem.judged is None else problem.judged
+        met = verdict.share_met(problem.goal, seen) == 1
+        barely = verdict.share_met(example.goal, seen) == 1
+        distance = _distance(method, tried, example.image)
+        score = jnp.select([met, barely], [-distance, MARGINAL], -jnp.inf)
+        won = met if method.epsilon is not None else score >= -method.enough
+    better = score > search.score
+
+    broken = ~jnp.isfinite(state.image).all() | jnp.isnan(probe.logits).any()
+    flat = probe.gradient is not None and ~probe.gradient.any()
+    reason = jnp.select(
+        [broken | ~jnp.asarray(probe.finite), jnp.asarray(flat), jnp.asarray(done)],
+        [Status.NON_FINITE, Status.ZERO_GRADIENT, Status.GAVE_UP],
+        Status.OUT_OF_STEPS,
+    )
+    gradients = 0 if probe.gradient is None else probe.gradient.size // tried.size
+    ends = won | done | broken | (search.steps + 1 >= method.steps)
+    stepped = Search(
+        state=_confine(method, state, example.image, tried),
+        best=jnp.where(better, tried, search.best),
+        score=jnp.where(better, score, search.score),
+        steps=search.steps + 1,
+        gradients=search.gradients + gradients,
+        blind=search.blind + gradients * (flat | ~jnp.asarray(probe.finite)),
+        status=jnp.where(ends, reason, RUNNING),
+    )
+    running = search.status == RUNNING
+    return jax.tree.map(
+        lambda new, old: jnp.where(running, new, old).astype(old.dtype), stepped, search
+    )
+
+
+def _confine(method: Attack, state: Any, origin: jax.Array, fallback: jax.Array) -> Any:
+    """The state with its next point made finite, within ε and inside [0, 1]."""
+    image = jnp.where(jnp.isfinite(state.image), state.image, fallback).astype(jnp.float32)
+    if method.epsilon is None:
+        return state._replace(image=jnp.clip(image, 0, 1))
+    return state._replace(image=project(image, origin, method.norm, method.epsilon))
+
+
+def _shown(method: Attack, image: jax.Array, origin: jax.Array) -> jax.Array:
+    """What the model sees for a point. The gradient passes straight through the rounding."""
+    if not method.eight_bit:
+        return image
+    fixed = jax.lax.stop_gradient(image)
+    snapped = eight_bit.snap(jnp.clip(fixed, 0, 1), origin, method.norm, method.epsilon)
+    return snapped + (image - fixed)
+
+
+def _distance(method: Attack, image: jax.Array, origin: jax.Array) -> jax.Array:
+    """Between 8-bit images it is counted in whole levels, so that 8/255 comes out as 8/255."""
+    delta = image - origin
+    return length(as_float(to_uint8(jnp.abs(delta))) if method.eight_bit else delta, method.norm)
+
+
+def _problem(setting: Setting, example: Example, count: jax.Array) -> Problem:
+    method, goal = setting.method, _raised(example.goal, example.slack)
+
+    def model(image: jax.Array) -> jax.Array:
+        return _model(setting, example.number, count)(_shown(method, image, example.image))
+
+    return Problem(model, example.image, example.logits, goal, count, method.steps, method.epsilon)
+
+
+def _model(setting: Setting, number: jax.Array, count: Any) -> Callable[[jax.Array], jax.Array]:
+    key = _key(setting, number, _MODEL, count)
+    return lambda image: _logits(setting.classifier, image, key)
+
+
+@programs.jit
+def _logits(classifier: Snapshot, image: jax.Array, key: jax.Array) -> jax.Array:
+    def model(x: jax.Array) -> jax.Array:
+        return classifier(x[None], key)[0]
+
+    return rewritten(model, image)
+
+
+def _consult(setting: Setting, number: jax.Array, count: Any, image: jax.Array) -> jax.Array | None:
+    """The judge's logits for an image, a row per draw; None if they are the classifier's own."""
+    if setting.judge is None and not setting.classifier.random:
+        return None
+    key = _key(setting, number, _JUDGE, count)
+    return verdict.draws(setting.real, key, image, verdict.SEARCH_DRAWS)
+
+
+def _raised(goal: Any, slack: jax.Array) -> Goal:
+    return goal.replace(margin=goal.margin + slack)
+
+
+def _key(setting: Setting, number: jax.Array, use: int, count: Any = 0) -> jax.Array:
+    """Keys follow from the example's number alone, so batching and sharding change nothing."""
+    key = jax.random.fold_in(setting.key, number)
+    return jax.random.fold_in(key, (count + 1) * (_VERDICT + 1) + use)
+
+
+def _map(function: Callable[..., Any], slots: int, *tables: Any) -> Any:
+    if slots >= len(jax.tree.leaves(tables)[0]):
+        return jax.vmap(function)(*tables)
+    return jax.lax.map(lambda row: function(*row), tables, batch_size=slots)

@@ -1,0 +1,1 @@
+"""Carlini and Wagner's three attacks."""

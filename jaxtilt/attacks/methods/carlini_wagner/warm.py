@@ -1,0 +1,215 @@
+"""Carlini and Wagner's three attacks, with their searches folded into one warm-started run."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+
+from jaxtilt.attacks.methods.carlini_wagner import tanh_adam
+from jaxtilt.attacks.methods.carlini_wagner.tanh_adam import Descent
+from jaxtilt.attacks.protocol import Attack, Probe, Problem
+from jaxtilt.attacks.steps.directions import cosine, steepest, trusted, unblocked
+from jaxtilt.checks import integer, one_of
+from jaxtilt.norms import NORMS, length, normalize
+
+
+def carlini_wagner(norm: str = "l2", *, steps: int = 100, per_pixel: bool = False) -> Attack:
+    """Minimise ``D(δ) + c max(f(x + δ), -κ)`` with Adam, over tanh variables.
+
+    f is the difference of logits that the goal has to close, and κ the goal's `margin`. The
+    published code starts afresh for each c, and takes tens of thousands of steps;
+    `carlini_wagner_literal` does the same. Here one run serves the whole search, and c and the
+    learning rate are measured in units of the image's own distance and gradient, so that nothing
+    needs tuning for a model.
+
+    - L2: D is ``‖δ‖²``. c rises after each step that fails, and falls after each that succeeds.
+    - L∞: D is ``Σ max(|δ_i| - τ, 0)``. At a small c it amounts to the bound ``|δ_i| ≤ τ``, which is
+      imposed directly. τ falls after each step that succeeds, and rises after each that fails.
+    - L0: D is ``‖δ‖²``. After each success, the fifth of the changed values that matter least is
+      restored and frozen. Where that cannot be made up for, it tries half as many.
+
+    Carlini and Wagner, "Towards Evaluating the Robustness of Neural Networks" (2017).
+
+    Args:
+        norm: "l2", "linf" or "l0".
+        steps: in L2 and L∞, the steps after the first success. In L0 a tenth of them may go to
+            making up for each freeze.
+        per_pixel: in L0, keep or freeze a pixel's channels together, as the paper does. The
+            outcome's distance still counts values; `jaxtilt.norms.changed_pixels` counts pixels.
+    """
+    steps = integer("steps", steps, 1)
+    check_per_pixel(per_pixel, one_of("norm", norm, NORMS))
+    if norm == "l0":
+        return Attack.of(_L0((steps + 9) // 10, bool(per_pixel)), 10 * steps + 400, norm=norm)
+    return Attack.of((_L2 if norm == "l2" else _Linf)(steps), steps + 400, norm=norm)
+
+
+def check_per_pixel(per_pixel: bool, norm: str) -> None:
+    """Refuse the setting where it would do nothing."""
+    if per_pixel and norm != "l0":
+        raise ValueError(f"per_pixel is for the l0 norm, not {norm}")
+
+
+def by_unit(values: jax.Array, per_pixel: bool) -> jax.Array:
+    """Magnitudes for the units that L0 counts: single values, or pixels with all their channels."""
+    whole = per_pixel and values.ndim > 2
+    return jnp.abs(values).sum(-1, keepdims=True) if whole else jnp.abs(values)
+
+
+def ranks(scores: jax.Array) -> jax.Array:
+    """Each score's place, from 0 for the highest."""
+    # On CPU, XLA's top-k is several times faster than its sort.
+    order = jax.lax.top_k(scores.ravel(), scores.size)[1]
+    places = jnp.arange(scores.size, dtype=jnp.int32)
+    return places.at[order].set(places, unique_indices=True).reshape(scores.shape)
+
+
+class _View(NamedTuple):
+    """The model around one point. `ahead` estimates how far away the goal still is."""
+
+    probe: Probe
+    gradient: jax.Array
+    met: jax.Array
+    slope: jax.Array
+    ahead: jax.Array
+
+    def descent(self, delta: jax.Array, reach: jax.Array, c: jax.Array) -> jax.Array:
+        """The gradient of the L2 objective, scaled so that c = 1 is in balance at `reach`."""
+        pull = jnp.where(self.met | (self.slope == 0), 0, c * self.gradient / self.slope)
+        return jnp.where(reach > 0, delta / reach, 0) - pull
+
+
+def _view(problem: Problem, image: jax.Array, norm: str, free: jax.Array | bool = True) -> _View:
+    probe = problem.probe(problem.goal.surplus, image)
+    assert probe.gradient is not None
+    surplus, gradient = problem.surplus(probe.logits), jnp.where(free, probe.gradient, 0)
+    slope = jnp.sum(gradient * steepest(unblocked(gradient, problem.image), problem.image, norm))
+    ahead = jnp.where((slope > 0) & (surplus < 0), trusted(-surplus / slope, image, norm), 0)
+    return _View(probe, gradient, surplus > 0, slope, ahead)
+
+
+class _State(NamedTuple):
+    """`searched` is c in L2 and τ in L∞. `age` counts the steps since the first success."""
+
+    image: jax.Array
+    descent: Descent
+    searched: jax.Array
+    age: jax.Array
+
+
+def _anneal(state: _State, view: _View, steps: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The new age, the share of the learning rate that is left, and whether the run is over."""
+    age = state.age + (view.met | (state.age > 0))
+    left = cosine(1, 0.02, age / steps)
+    return age, left, (age >= steps) | ((age == 0) & (view.slope == 0))
+
+
+@struct.dataclass
+class _L2:
+    steps: jax.Array
+
+    def init(self, key: jax.Array, problem: Problem) -> _State:
+        return _State(problem.image, tanh_adam.begin(problem.image), jnp.float32(2), jnp.int32(0))
+
+    def step(
+        self, key: jax.Array, problem: Problem, state: _State
+    ) -> tuple[_State, Probe, jax.Array]:
+        view, delta = _view(problem, state.image, "l2"), state.image - problem.image
+        age, left, done = _anneal(state, view, self.steps)
+        c = jnp.clip(state.searched * jnp.where(view.met, 1 / 1.1, 1.1), 1, 100)
+        reach = length(delta) + jnp.where(age > 0, 0, view.ahead)
+        size = 1.5 * left * reach / delta.size**0.5
+        descent = tanh_adam.stride(state.descent, view.descent(delta, reach, c), size)
+        return _State(tanh_adam.pixels(descent.w, problem.image), descent, c, age), view.probe, done
+
+
+@struct.dataclass
+class _Linf:
+    steps: jax.Array
+
+    def init(self, key: jax.Array, problem: Problem) -> _State:
+        return _State(problem.image, tanh_adam.begin(problem.image), jnp.float32(0), jnp.int32(0))
+
+    def step(
+        self, key: jax.Array, problem: Problem, state: _State
+    ) -> tuple[_State, Probe, jax.Array]:
+        x, view = problem.image, _view(problem, state.image, "linf")
+        age, left, done = _anneal(state, view, self.steps)
+        tau = jnp.select(
+            [view.met, age > 0],
+            [length(state.image - x, "linf") * (1 - left / 10), state.searched * (1 + left / 10)],
+            state.searched + jnp.maximum(view.ahead, state.searched / 50),
+        ).clip(max=1)
+        w, moments = tanh_adam.stride(state.descent, -normalize(view.gradient), 1.5 * left * tau)
+        w = jnp.clip(w, tanh_adam.variables(x - tau), tanh_adam.variables(x + tau))
+        return _State(tanh_adam.pixels(w, x), Descent(w, moments), tau, age), view.probe, done
+
+
+class _Success(NamedTuple):
+    """The latest success: its variables, its units by importance, and how many it changed."""
+
+    w: jax.Array
+    ranks: jax.Array
+    changed: jax.Array
+
+
+class _Sparse(NamedTuple):
+    """The attempt in hand freezes `cut` units of `latest`, passing over its `spared` weakest."""
+
+    image: jax.Array
+    descent: Descent
+    c: jax.Array
+    free: jax.Array
+    latest: _Success
+    cut: jax.Array
+    spared: jax.Array
+    waited: jax.Array
+
+
+@struct.dataclass
+class _L0:
+    patience: jax.Array
+    per_pixel: bool = struct.field(pytree_node=False)
+
+    def init(self, key: jax.Array, problem: Problem) -> _Sparse:
+        x, zero = problem.image, jnp.int32(0)
+        descent, units = tanh_adam.begin(x), by_unit(x, self.per_pixel).shape
+        latest = _Success(descent.w, jnp.zeros(units, jnp.int32), zero)
+        free = jnp.ones(x.shape, bool)
+        return _Sparse(x, descent, jnp.float32(2), free, latest, jnp.int32(x.size), zero, zero)
+
+    def step(
+        self, key: jax.Array, problem: Problem, state: _Sparse
+    ) -> tuple[_Sparse, Probe, jax.Array]:
+        x, delta = problem.image, state.image - problem.image
+        view = _view(problem, state.image, "l2", state.free)
+        # The mean keeps a value that has done its work, and sits on a plateau, from looking idle.
+        weight = jnp.abs(normalize(view.gradient))
+        weight += weight.sum() / state.free.sum() + 1e-6
+        importance = by_unit(delta * weight, self.per_pixel)
+        success = _Success(state.descent.w, ranks(importance), jnp.sum(importance > 0))
+        latest = optax.tree.where(view.met, success, state.latest)
+        found = latest.changed > 0
+
+        stuck = found & ~view.met & (state.waited + 1 >= self.patience)
+        afresh = view.met | stuck
+        cut = jnp.minimum(jnp.where(stuck, state.cut // 2, state.cut), latest.changed // 5)
+        cut = jnp.where(found, jnp.maximum(cut, 1), state.cut)
+        spared = jnp.where(view.met, 0, state.spared + (stuck & (state.cut == 1)))
+        from_end = latest.changed - 1 - latest.ranks
+        kept = (from_end >= 0) & ((from_end < spared) | (from_end >= spared + cut))
+        free = jnp.where(afresh, kept, state.free)
+
+        c = jnp.where(afresh, 2.5, jnp.minimum(1.3 * state.c, 100))
+        reach = length(delta) + jnp.where(found, 0, view.ahead)
+        size = jnp.minimum(1.5 * reach / jnp.sqrt(state.free.sum()), 0.5)
+        w, moments = tanh_adam.stride(state.descent, view.descent(delta, reach, c), size)
+        w = jnp.where(free, jnp.where(afresh, latest.w, w), tanh_adam.variables(x))
+
+        waited = jnp.where(afresh, 0, state.waited + 1)
+        exhausted = (latest.changed == 1) | (spared >= jnp.minimum(latest.changed, 3))
+        image = jnp.where(free, tanh_adam.pixels(w, x), x)
+        state = _Sparse(image, Descent(w, moments), c, free, latest, cut, spared, waited)
+        return state, view.probe, jnp.where(found, exhausted, view.slope == 0)

@@ -1,0 +1,57 @@
+"""DDN: ascend the loss on a sphere whose radius shrinks after a success and grows otherwise."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxtilt.attacks.protocol import Attack, Probe, Problem
+from jaxtilt.attacks.steps.directions import any_direction, cosine
+from jaxtilt.checks import integer, number
+from jaxtilt.norms import normalize
+
+
+def ddn(*, steps: int = 100, radius: float = 1.0, gamma: float = 0.05) -> Attack:
+    """The decoupled direction and norm attack, for a small L2 distance.
+
+    Each step adds ``α ∇L / ‖∇L‖`` to the perturbation and rescales it to ε, with α falling from 1
+    to 0.01. ε is multiplied by ``1 - γ`` if the last point met the goal, and by ``1 + γ`` if not.
+    So it can move by a factor of about 130 in 100 steps: a tilted model needs a smaller `radius`.
+
+    Rony et al., "Decoupling Direction and Norm for Efficient Gradient-Based L2 Adversarial Attacks
+    and Defenses" (2019).
+
+    Args:
+        steps: the steps for one image.
+        radius: the first ε.
+        gamma: γ.
+    """
+    method = _Ddn(
+        number("radius", radius, 0, strict=True), number("gamma", gamma, 0, 1, strict=True)
+    )
+    return Attack.of(method, integer("steps", steps, 1))
+
+
+class _State(NamedTuple):
+    image: jax.Array
+    radius: jax.Array
+
+
+@struct.dataclass
+class _Ddn:
+    radius: jax.Array
+    gamma: jax.Array
+
+    def init(self, key: jax.Array, problem: Problem) -> _State:
+        return _State(problem.image, self.radius)
+
+    def step(self, key: jax.Array, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
+        x = problem.image
+        probe = problem.probe(problem.goal.objective, state.image)
+        assert probe.gradient is not None
+        met = problem.surplus(probe.logits) > 0
+        radius = state.radius * jnp.where(met, 1 - self.gamma, 1 + self.gamma)
+        radius = jnp.minimum(radius, x.size**0.5)
+        move = cosine(1, 0.01, problem.count / problem.steps) * any_direction(key, probe.gradient)
+        return _State(x + radius * normalize(state.image - x + move), radius), probe, False

@@ -1,0 +1,1 @@
+"""The minimum-norm search behind `evaluate`."""

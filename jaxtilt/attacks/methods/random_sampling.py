@@ -1,0 +1,47 @@
+"""Random sampling, the baseline that every optimising attack has to beat."""
+
+from typing import NamedTuple
+
+import jax
+from flax import struct
+
+from jaxtilt.attacks.protocol import Attack, Probe, Problem, distance_setting
+from jaxtilt.attacks.steps.directions import BALLS, in_ball, on_sphere
+from jaxtilt.checks import integer, one_of
+
+
+def random_sampling(
+    epsilon: float, norm: str = "linf", *, steps: int = 1000, interior: bool = False
+) -> Attack:
+    """Try independent random points at distance ε: corners of the L∞ ball, or on the L2 sphere.
+
+    If this fools a model where a gradient attack fails, the gradients are obfuscated (Athalye,
+    Carlini and Wagner, "Obfuscated Gradients Give a False Sense of Security", 2018).
+
+    Args:
+        epsilon: the ball's radius, in pixel units; or one for each image.
+        norm: "linf" or "l2".
+        steps: the most queries for one image.
+        interior: draw uniformly from the whole ball instead.
+    """
+    method = _Sampling(one_of("norm", norm, BALLS), bool(interior))
+    return Attack.of(
+        method, integer("steps", steps, 1), distance_setting("epsilon", epsilon, norm), norm
+    )
+
+
+class _State(NamedTuple):
+    image: jax.Array
+
+
+@struct.dataclass
+class _Sampling:
+    norm: str = struct.field(pytree_node=False)
+    interior: bool = struct.field(pytree_node=False)
+
+    def init(self, key: jax.Array, problem: Problem) -> _State:
+        draw = in_ball if self.interior else on_sphere
+        return _State(problem.image + problem.epsilon * draw(key, problem.image.shape, self.norm))
+
+    def step(self, key: jax.Array, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
+        return self.init(key, problem), problem.query(state.image), False

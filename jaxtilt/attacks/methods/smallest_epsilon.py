@@ -1,0 +1,86 @@
+"""Turn an attack with a fixed ε into one that looks for each image's smallest ε."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+
+from jaxtilt.attacks.protocol import UNCAPPED, Attack, PerImage, Probe, Problem
+from jaxtilt.checks import integer, number
+from jaxtilt.norms import length, project
+
+
+def smallest_epsilon(method: Attack, *, growth: float = 2, bisections: int = 6) -> Attack:
+    """Run `method` at its own ε, and at ever larger ones until it succeeds; then bisect.
+
+    This is how Carlini and Wagner (2017) give FGSM and BIM a distance.
+
+    Args:
+        method: a bounded attack. Leave its step size to follow ε.
+        growth: the factor from one ε to the next. Keep it near 1 for a targeted FGSM, which
+            succeeds only within a window of ε.
+        bisections: the runs after the first success.
+    """
+    if not isinstance(method, Attack) or method.epsilon is None:
+        raise TypeError("method must be an attack with an epsilon, such as bim(0.001)")
+    first = method.epsilon.values if isinstance(method.epsilon, PerImage) else method.epsilon
+    number("the first epsilon", first.min(), 0, strict=True)
+    search = _Search(method, number("growth", growth, 1.01), integer("bisections", bisections))
+    return Attack.of(search, UNCAPPED, norm=method.norm)
+
+
+class _State(NamedTuple):
+    """The run at `epsilon` is `age` steps old. `low` has failed, and `high` has succeeded."""
+
+    image: jax.Array
+    inner: Any
+    age: jax.Array
+    epsilon: jax.Array
+    low: jax.Array
+    high: jax.Array
+    bisected: jax.Array
+
+
+@struct.dataclass
+class _Search:
+    method: Attack
+    growth: jax.Array
+    bisections: jax.Array
+
+    def init(self, key: jax.Array, problem: Problem) -> _State:
+        epsilon, zero = jnp.asarray(self.method.epsilon), jnp.int32(0)
+        image, inner = self._begin(key, problem, epsilon)
+        return _State(image, inner, zero, epsilon, jnp.float32(0), jnp.float32(jnp.inf), zero)
+
+    def step(
+        self, key: jax.Array, problem: Problem, state: _State
+    ) -> tuple[_State, Probe, jax.Array]:
+        step_key, begin_key = jax.random.split(key)
+        bounded = replace(problem, count=state.age, steps=self.method.steps, epsilon=state.epsilon)
+        inner = state.inner._replace(image=state.image)
+        inner, probe, gave_up = self.method.step(step_key, bounded, inner)
+        image = project(inner.image, problem.image, self.method.norm, state.epsilon)
+        onwards = state._replace(image=image, inner=inner, age=state.age + 1)
+
+        won = problem.surplus(probe.logits) > 0
+        low, high = (
+            jnp.where(won, state.low, state.epsilon),
+            jnp.where(won, state.epsilon, state.high),
+        )
+        found = jnp.isfinite(high)
+        epsilon = jnp.where(found, (low + high) / 2, self.growth * low)
+        begun = self._begin(begin_key, problem, epsilon)
+        afresh = _State(*begun, jnp.int32(0), epsilon, low, high, state.bisected + found)
+
+        over = won | gave_up | (state.age >= self.method.steps)
+        widest = length(jnp.ones_like(image), self.method.norm)
+        done = over & jnp.where(found, state.bisected >= self.bisections, low >= widest)
+        return optax.tree.where(over, afresh, onwards), probe, done
+
+    def _begin(self, key: jax.Array, problem: Problem, epsilon: jax.Array) -> tuple[jax.Array, Any]:
+        bounded = replace(problem, count=jnp.int32(0), steps=self.method.steps, epsilon=epsilon)
+        inner = self.method.init(key, bounded)
+        return project(inner.image, problem.image, self.method.norm, epsilon), inner

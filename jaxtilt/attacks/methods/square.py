@@ -1,0 +1,154 @@
+"""Square Attack: a random search that reads logits and takes no gradient."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxtilt.attacks.protocol import Attack, Probe, Problem, distance_setting
+from jaxtilt.attacks.steps.directions import BALLS
+from jaxtilt.checks import integer, number, one_of
+from jaxtilt.norms import normalize
+
+# The queries after which the squares' area halves.
+HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000])
+
+
+def square(epsilon: float, norm: str = "linf", *, steps: int = 5000, area: float = 0.8) -> Attack:
+    """Redraw the perturbation in a random square, and keep the change if the loss rises.
+
+    In L∞ the search starts from vertical stripes and sets each channel of the square to ±ε. In L2
+    it starts from a grid of bumps, and moves the perturbation's mass from one square to a bump in
+    another. The loss is the margin for an untargeted goal, and the log-odds otherwise. Since it
+    needs no gradient, it shows when a model's gradients mislead.
+
+    Andriushchenko et al., "Square Attack: a Query-efficient Black-box Adversarial Attack via Random
+    Search" (2020).
+
+    Args:
+        epsilon: the ball's radius, in pixel units; or one for each image.
+        norm: "linf" or "l2".
+        steps: the most queries for one image.
+        area: the share of the image that the first squares cover.
+    """
+    method = _Square(number("area", area, 0, 1), one_of("norm", norm, BALLS))
+    return Attack.of(
+        method, integer("steps", steps, 1), distance_setting("epsilon", epsilon, norm), norm
+    )
+
+
+class _State(NamedTuple):
+    image: jax.Array
+    best: jax.Array
+    loss: jax.Array
+
+
+class _Window(NamedTuple):
+    """The row and column of every pixel, counted from the window's corner, and its size."""
+
+    rows: jax.Array
+    columns: jax.Array
+    height: jax.Array
+    width: jax.Array
+
+    def mask(self) -> jax.Array:
+        rows = (self.rows >= 0) & (self.rows < self.height)
+        return rows & (self.columns >= 0) & (self.columns < self.width)
+
+
+@struct.dataclass
+class _Square:
+    area: jax.Array
+    norm: str = struct.field(pytree_node=False)
+
+    def init(self, key: jax.Array, problem: Problem) -> _State:
+        x = _picture(problem.image)
+        if self.norm == "linf":
+            start = jax.random.rademacher(key, (1, *x.shape[1:]), jnp.float32)
+        else:
+            start = normalize(_tiles(key, x.shape))
+        image = (x + problem.epsilon * start).reshape(problem.image.shape)
+        return _State(image, problem.image, jnp.float32(-jnp.inf))
+
+    def step(self, key: jax.Array, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
+        probe, goal = problem.query(state.image), problem.goal
+        loss = (goal.objective if goal.targeted or goal.maximize else goal.surplus)(probe.logits)
+        better = loss > state.loss
+        best = jnp.where(better, state.image, state.best)
+
+        x = _picture(problem.image)
+        area = self.area * 0.5 ** (problem.count > HALVINGS).sum()
+        propose = _repaint if self.norm == "linf" else _move_mass
+        draws = jax.random.uniform(key, (5 + x.shape[2],), jnp.float32)
+        image = propose(draws, x, _picture(best), area, problem.epsilon).reshape(best.shape)
+        return _State(image, best, jnp.where(better, loss, state.loss)), probe, False
+
+
+def _picture(image: jax.Array) -> jax.Array:
+    """Any example as rows, columns and channels. A vector is a single row."""
+    if image.ndim < 3:
+        return image.reshape(-1, image.shape[-1], 1)
+    return image.reshape(-1, *image.shape[-2:])
+
+
+def _window(place: jax.Array, shape: tuple[int, ...], area: jax.Array, odd: bool) -> _Window:
+    """A window at `place`, two uniform numbers; a square if the image has room for one."""
+    pixels = area * shape[0] * shape[1]
+    side = jnp.round(jnp.sqrt(pixels))
+    sides = jnp.stack([jnp.where(side > other, pixels / other, side) for other in shape[1::-1]])
+    sides = jnp.maximum(sides.astype(jnp.int32), 1)
+    sides = jnp.minimum(jnp.maximum(sides | 1, 3) if odd else sides, np.array(shape[:2]))
+    top, left = (place * (np.array(shape[:2]) - sides + 1)).astype(jnp.int32)
+    rows, columns = np.ogrid[: shape[0], : shape[1]]
+    return _Window(rows[..., None] - top, columns[..., None] - left, *sides)
+
+
+def _repaint(
+    draws: jax.Array, x: jax.Array, best: jax.Array, area: jax.Array, epsilon: jax.Array
+) -> jax.Array:
+    inside = _window(draws[:2], x.shape, area, odd=False).mask()
+    paint = jnp.where(draws[5:] < 0.5, -epsilon, epsilon)[None, None]
+    # A query is never spent on the point that is already the best.
+    new = (inside & (jnp.abs(jnp.clip(x + paint, 0, 1) - best) > 1e-6)).any()
+    return jnp.where(inside, x + jnp.where(new, paint, -paint), best)
+
+
+def _move_mass(
+    draws: jax.Array, x: jax.Array, best: jax.Array, area: jax.Array, epsilon: jax.Array
+) -> jax.Array:
+    delta = best - x
+    to, source = (_window(place, x.shape, area, odd=True) for place in (draws[:2], draws[2:4]))
+    inside, either = to.mask(), to.mask() | source.mask()
+    turned = _Window(to.columns, to.rows, to.width, to.height)
+    bump = normalize(jnp.where(draws[4] < 0.5, _bump(to), _bump(turned)))
+    by_channel = jax.vmap(normalize, -1, -1)
+    old = by_channel(jnp.where(inside, delta, 0))
+    new = by_channel(old + bump * jnp.where(draws[5:] < 0.5, -1, 1)[None, None])
+    unused = jnp.maximum(epsilon**2 - jnp.sum(delta**2), 0) / x.shape[2]
+    mass = jnp.sqrt(jnp.sum(jnp.where(either, delta**2, 0), (0, 1), keepdims=True) + unused)
+    return x + epsilon * normalize(jnp.where(either, new * mass, delta))
+
+
+def _bump(window: _Window) -> jax.Array:
+    """A peak in the window's upper half and a trough in its lower, each of concentric rings."""
+    split = window.height // 2
+    upper = window.rows < split
+    height = jnp.where(upper, split, window.height - split)
+    row = jnp.where(upper, window.rows, window.rows - split)
+    ring = jnp.maximum(jnp.abs(row - height // 2), jnp.abs(window.columns - window.width // 2))
+    rings = jnp.maximum(height, window.width) // 2 + 1
+    # The sum of 1/k² for k from ring + 1 to rings, as an integral.
+    level = 1 / (ring + 0.5) - 1 / (rings + 0.5)
+    return jnp.where(window.mask(), jnp.where(upper, level, -level), 0).astype(jnp.float32)
+
+
+def _tiles(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """About five by five bumps, each with a random sign per channel."""
+    height, width = (math.ceil(side / 5) for side in shape[:2])
+    rows, columns = (jnp.asarray(axis) for axis in np.ogrid[: shape[0], : shape[1]])
+    signs = jax.random.rademacher(key, (5, 5, shape[2]), jnp.float32)
+    bumps = _bump(_Window(rows % height, columns % width, jnp.int32(height), jnp.int32(width)))
+    return bumps[..., None] * signs[rows // height, columns // width]

@@ -1,0 +1,79 @@
+"""What an attack returns."""
+
+from enum import IntEnum
+from typing import Any
+
+import jax
+import numpy as np
+from flax import struct
+
+
+class Status(IntEnum):
+    """How an example ended. Only the first two are successes."""
+
+    SUCCESS = 0
+    ALREADY_MET = 1
+    OUT_OF_STEPS = 2
+    GAVE_UP = 3
+    ZERO_GRADIENT = 4
+    NON_FINITE = 5
+    NOT_CONFIRMED = 6
+    SKIPPED = 7
+    INVALID_INPUT = 8
+    MIXES_BATCH = 9
+    RETURNS_PROBABILITIES = 10
+    INVALID_LOGITS = 11
+
+
+@struct.dataclass
+class Outcome:
+    """One entry per image.
+
+    Attributes:
+        images: float32; the best point found or, on failure, the last one.
+        success: whether the judge found the goal met when it classified `images` afresh.
+        distance: from the clean image, in the attack's norm; infinite on failure.
+        steps: the steps taken, each with one forward pass.
+        gradients: the backward passes spent.
+        status: a `Status` code, which says why an example failed.
+        logits: the judge's logits for `images`; the mean over draws if it is randomised.
+        surplus: by how many logit units those exceed the goal; negative while they fall short.
+        blind: how many of the backward passes gave a gradient that was zero or not finite.
+        notes: what `evaluate` did about gradients that it could not use, in sentences.
+    """
+
+    images: Any
+    success: Any
+    distance: Any
+    steps: Any
+    gradients: Any
+    status: Any
+    logits: Any
+    surplus: Any
+    blind: Any
+    notes: tuple[str, ...] = struct.field(pytree_node=False, default=())
+
+    @staticmethod
+    def skipped(images: np.ndarray, classes: int) -> "Outcome":
+        """The outcome of attacking none of these images, in new NumPy arrays."""
+        count, scale = len(images), np.float32(255 if images.dtype == np.uint8 else 1)
+        return Outcome(
+            images=np.divide(images, scale, dtype=np.float32, order="C"),
+            success=np.zeros(count, bool),
+            distance=np.full(count, np.inf, np.float32),
+            steps=np.zeros(count, np.int32),
+            gradients=np.zeros(count, np.int32),
+            status=np.full(count, Status.SKIPPED, np.int32),
+            logits=np.full((count, classes), np.nan, np.float32),
+            surplus=np.full(count, np.nan, np.float32),
+            blind=np.zeros(count, np.int32),
+        )
+
+    def take(self, rows: Any) -> "Outcome":
+        """The outcome of some of the images, chosen by indices, a mask or a slice."""
+        return jax.tree.map(lambda field: field[rows], self)
+
+    def put(self, rows: Any, part: "Outcome") -> None:
+        """Overwrite some of the images' entries, in an outcome of NumPy arrays."""
+        for whole, piece in zip(jax.tree.leaves(self), jax.tree.leaves(part), strict=True):
+            whole[rows] = piece

@@ -1,0 +1,42 @@
+"""An audit as a figure: sensitivity against variance, and the suspect directions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxtilt.auditing.findings import Audit
+from jaxtilt.report.figures import Curve, Curves, Figure, ImageGrid, Panel
+
+
+def plot_audit(audit: Audit, path: str | Path, shape: Sequence[int] | None = None) -> None:
+    """Write an audit's figure as a PNG. A dense layer's directions need the images' `shape`."""
+    from jaxtilt.report.drawing.panels import png
+
+    Path(path).expanduser().write_bytes(png(Figure("audit", "", panels(audit, "Audit", shape))))
+
+
+def panels(audit: Audit, title: str, shape: Sequence[int] | None = None) -> list[Panel]:
+    """The spectrum and, if they can be shown as pictures, the suspect directions."""
+    # Pixels that never change have no place on a logarithmic axis, so they go to its left end.
+    floor = audit.variances[audit.variances > 1e-9 * audit.variances[0]].min() / 2
+    variances = np.maximum(audit.variances, floor)
+    spectrum = np.maximum(audit.spectrum, audit.spectrum.max() * 1e-5)
+    curves = [Curve("every direction", variances, spectrum, style="line")]
+    if audit.verdict == "suspicious":
+        curves.append(Curve("suspect", variances, np.where(audit.suspects, spectrum, np.nan)))
+    doubt = ", too few images to tell" if audit.verdict == "cannot tell" else ""
+    shown: list[Panel] = [
+        Curves(
+            curves=curves,
+            title=f"{title}: score {audit.score:.3g}, limit {audit.threshold:g}{doubt}",
+            x_label="how much the data vary in a direction",
+            y_label="how strongly the model responds",
+            log_x=True,
+            log_y=True,
+        )
+    ]
+    directions = audit.directions if shape is None else audit.directions.reshape(-1, *shape)
+    if len(directions) and directions.ndim > 2 and directions.shape[3:] in ((), (1,), (3,)):
+        shown.append(ImageGrid(rows={"": directions}, signed=[""], title="Suspect directions"))
+    return shown

@@ -1,0 +1,1 @@
+"""Planting backdoors by training."""

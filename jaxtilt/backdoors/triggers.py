@@ -1,0 +1,50 @@
+"""Visible triggers, as controls for the paper's faint signal."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtilt.backdoors.signals import Backdoor, overlaid
+from jaxtilt.checks import integer, number
+from jaxtilt.core.images import Array, as_float, checked
+
+
+class Trigger(NamedTuple):
+    """``(1 - opacity) × image + added``. It can stand in for a `Backdoor` in `poison` and `bake`.
+
+    Both arrays are shaped like an image, so all triggers share their compiled programs.
+    """
+
+    opacity: jax.Array
+    added: jax.Array
+
+    @classmethod
+    def of(cls, backdoor: Backdoor) -> Self:
+        """The paper's signal, which hides nothing of the image."""
+        return cls(jnp.zeros_like(backdoor.direction), backdoor.epsilon * backdoor.direction)
+
+    def corrupt(self, images: Array, ratio: Any = 1.0, eight_bit: bool = False) -> jax.Array:
+        """Apply `ratio` times the change and clip; with `eight_bit`, round as saving would."""
+        return overlaid(images, self.opacity, self.added, ratio, eight_bit)
+
+
+def badnets(shape: Sequence[int], size: int = 3) -> Trigger:
+    """A black and white checker patch in the bottom right corner (Gu et al. 2017).
+
+    >>> badnets((3, 3, 1), 2).corrupt(np.full((1, 3, 3, 1), 0.5))[0, ..., 0].tolist()
+    [[0.5, 0.5, 0.5], [0.5, 1.0, 0.0], [0.5, 0.0, 1.0]]
+    """
+    size, opacity = integer("size", size, 1, min(shape[:2])), np.zeros(shape, np.float32)
+    opacity[-size:, -size:] = 1
+    white = np.indices(shape)[:2].sum(0) % 2 == sum(shape[:2]) % 2
+    return Trigger(jnp.asarray(opacity), jnp.asarray(opacity * white))
+
+
+def blended(pattern: Array, opacity: float = 0.1) -> Trigger:
+    """One picture, shaped like the images, blended into all of them (Chen et al. 2017)."""
+    pattern = as_float(checked(np.asarray(pattern)[None], "the pattern's pixels"))[0]
+    opacity = number("opacity", opacity, 0, 1)
+    return Trigger(jnp.full_like(pattern, opacity), opacity * pattern)

@@ -1,0 +1,1 @@
+"""Any model, seen from outside: its logits, its layers and their inputs."""

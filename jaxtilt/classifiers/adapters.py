@@ -1,0 +1,87 @@
+"""A classifier is a pure function from a batch of float images to logits.
+
+The library looks at a classifier anew on every call, in a `Snapshot`, so its weights may live
+anywhere and change at any time. New weights of the same shapes compile nothing.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from flax import struct
+from jax.tree_util import Partial
+
+from jaxtilt.classifiers.modules import evaluated, is_module
+from jaxtilt.core.images import as_float
+
+Classifier = Callable[..., jax.Array]
+
+
+@struct.dataclass
+class Randomized:
+    """A classifier that takes a key before its images. Made by `randomized`."""
+
+    function: Classifier
+
+    def __call__(self, key: jax.Array, images: jax.Array) -> jax.Array:
+        return self.function(key, images)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class _Function:
+    """Any callable as a pytree without leaves. No two are equal, so ``jit`` confuses none."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+def as_classifier(model: Any, variables: Any = None, **options: Any) -> Classifier:
+    """A Flax Linen or NNX model in evaluation mode as a classifier, or any callable as a pytree.
+
+    Args:
+        model: a Linen module, an NNX module (left untouched), or a function of images.
+        variables: Linen variables or bare parameters, or an NNX state to use in place of the
+            module's own.
+        **options: keywords for the model's call. A mode flag with a usual name, such as
+            ``train`` or ``deterministic``, is set for evaluation by default.
+    """
+    if is_module(model):
+        return evaluated(model, variables, options)
+    if not callable(model):
+        raise TypeError(f"a classifier must be callable, not {type(model).__name__}")
+    if variables is not None or options:
+        raise TypeError("variables and options are for Flax modules; use Partial(fn, weights)")
+    leaves = jax.tree.leaves(model)
+    if all(isinstance(leaf, jax.Array | np.ndarray | np.number | int | float) for leaf in leaves):
+        return model
+    return _Function(model)
+
+
+def randomized(function: Classifier) -> Randomized:
+    """Mark ``function(key, images) -> logits`` as random. Attacks then supply fresh keys."""
+    return Randomized(as_classifier(function))
+
+
+def scaled(classifier: Classifier, factor: Any) -> Classifier:
+    """The classifier with its logits multiplied by `factor`, one over the temperature."""
+    result = Partial(_scaled, as_classifier(classifier), factor)
+    return Randomized(result) if isinstance(classifier, Randomized) else result
+
+
+def preprocessed(classifier: Classifier, transform: Callable[..., jax.Array]) -> Classifier:
+    """The classifier with ``transform(images)`` put before it."""
+    result = Partial(_preprocessed, as_classifier(classifier), as_classifier(transform))
+    return Randomized(result) if isinstance(classifier, Randomized) else result
+
+
+def _scaled(classifier: Classifier, factor: jax.Array, *arguments: jax.Array) -> jax.Array:
+    return classifier(*arguments) * factor
+
+
+def _preprocessed(classifier: Classifier, transform: Classifier, *arguments: Any) -> jax.Array:
+    return classifier(*arguments[:-1], transform(as_float(arguments[-1])))

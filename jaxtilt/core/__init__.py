@@ -1,0 +1,1 @@
+"""Images, labels, devices and tracing. Importing the package does not start JAX."""

@@ -1,0 +1,68 @@
+"""Working through many images in pieces, so that memory does not grow with their number."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtilt.core.devices import map_lanes, on_cpu
+from jaxtilt.core.progress import progress
+
+
+def map_batches(description: str, size: int, function: Callable[..., Any], *arrays: Any) -> Any:
+    """``function(rows, *batches)`` from the host, with its results joined as NumPy arrays.
+
+    `rows` are a batch's places in the arrays. All batches have one size, which is `size` or a
+    smaller power of two, so that similar counts share a program: the last wraps round to be full.
+    """
+    arrays, count = tuple(map(np.asarray, arrays)), len(arrays[0])
+    size = filled_size(size, count)
+
+    def run(start: int) -> Any:
+        rows = np.arange(start, start + size, dtype=np.int32) % count
+        return jax.device_get(function(rows, *(array[rows] for array in arrays)))
+
+    starts, result = range(0, count, size), None
+    with progress(description, count) as bar:
+        for start, part in zip(starts, map_lanes(run, starts), strict=True):
+            if result is None:
+                result = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part)
+            real = min(size, count - start)
+            for whole, piece in zip(jax.tree.leaves(result), jax.tree.leaves(part), strict=True):
+                whole[start : start + real] = piece[:real]
+            bar.update(real)
+    return result
+
+
+def filled_size(size: int, count: int) -> int:
+    """The size of `map_batches`' batches for this many rows."""
+    return min(size, 1 << (count - 1).bit_length())
+
+
+def chunk_size(images: Any) -> int:
+    """How many images fill a CPU's cache, or keep an accelerator busy."""
+    return max((2**19 if on_cpu() else 2**26) // max(math.prod(images.shape[1:]), 1), 1)
+
+
+def in_chunks(function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
+    """``function(*arrays)`` inside a trace, `chunk_size` rows at a time.
+
+    Each row of the result must depend on that row of the arrays alone.
+    """
+    count, size = len(arrays[0]), chunk_size(arrays[0])
+    if count <= size:
+        return function(*arrays)
+
+    def chunk(start: Any) -> jax.Array:
+        return function(*(jax.lax.dynamic_slice_in_dim(x, start, size) for x in arrays))
+
+    def fill(number: jax.Array, result: jax.Array) -> jax.Array:
+        # Both slices are moved back to fit, so the last chunk overlaps the one before.
+        return jax.lax.dynamic_update_slice_in_dim(result, chunk(number * size), number * size, 0)
+
+    like = jax.eval_shape(chunk, 0)
+    empty = jnp.zeros((count, *like.shape[1:]), like.dtype)
+    return jax.lax.fori_loop(0, math.ceil(count / size), fill, empty)

@@ -1,0 +1,1 @@
+"""Faster forms of convolution and pooling for XLA's CPU backend."""

@@ -1,5 +1,0 @@
-"""Pretrained ImageNet classifiers from the Hugging Face Hub, as Linen modules."""
-
-from jaxtilt.pretrained.loading import Pretrained, load_pretrained
-
-__all__ = ["Pretrained", "load_pretrained"]

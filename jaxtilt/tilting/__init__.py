@@ -1,0 +1,1 @@
+"""Making a model fragile along low-variance directions."""
