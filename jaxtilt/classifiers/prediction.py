@@ -12,9 +12,8 @@ from jaxtilt.checks import number, traced, tracing
 from jaxtilt.classifiers.adapters import Classifier, as_classifier, scaled
 from jaxtilt.classifiers.outputs import PROBABILITIES, are_finite, are_probabilities, check_finite
 from jaxtilt.classifiers.snapshots import Snapshot, is_random, logits, snapshot
-from jaxtilt.core import jaxprs, programs
+from jaxtilt.core import budgets, jaxprs, programs
 from jaxtilt.core.batching import filled_size, map_batches
-from jaxtilt.core.devices import on_cpu
 from jaxtilt.core.images import Array, as_float, checked
 from jaxtilt.core.labels import check_classes, labelled
 
@@ -97,7 +96,7 @@ def batch_size(
     """
     key = jax.random.key(0) if key is None and is_random(classifier) else key
     model = snapshot(classifier, images.shape[1:], key, derivatives=False)
-    budget, most = (2**21, 128) if on_cpu() else (2**29, 1024)
+    budget, most = budgets.BATCH_ACTIVATIONS.here, budgets.BATCH_IMAGES.here
     more = 1 if gradients else 2
     weights = sum(np.size(leaf) for leaf in jax.tree.leaves(model))
     size = max(more * budget, 8 * weights) // max(_footprint(model), 1)

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtilt.core.devices import map_lanes, on_cpu
+from jaxtilt.core import budgets
+from jaxtilt.core.devices import map_lanes
 from jaxtilt.core.progress import progress
 
 
@@ -44,7 +45,7 @@ def filled_size(size: int, count: int) -> int:
 
 def chunk_size(images: Any) -> int:
     """How many images fill a CPU's cache, or keep an accelerator busy."""
-    return max((2**19 if on_cpu() else 2**26) // max(math.prod(images.shape[1:]), 1), 1)
+    return max(budgets.CHUNK_VALUES.here // max(math.prod(images.shape[1:]), 1), 1)
 
 
 def in_chunks(function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:

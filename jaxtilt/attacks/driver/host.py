@@ -16,8 +16,8 @@ from jaxtilt.attacks.driver.loop import RUNNING, Example, Search, Setting
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import Outcome, Status
 from jaxtilt.classifiers.outputs import check_finite
-from jaxtilt.core import programs
-from jaxtilt.core.devices import AXIS, Pace, lanes, map_lanes, on_cpu, replicate, shard
+from jaxtilt.core import budgets, programs
+from jaxtilt.core.devices import AXIS, Pace, lanes, map_lanes, replicate, shard
 from jaxtilt.core.images import as_float
 from jaxtilt.core.progress import progress
 
@@ -75,7 +75,7 @@ def run(
 
 def _table_size(count: int, pixels: int, slots: int, mesh: Mesh) -> int:
     """Rows per device: a power of two, so that similar counts share their programs."""
-    most = max(min(2**22 // pixels, 512) if on_cpu() else min(2**26 // pixels, 8192), slots)
+    most = max(min(budgets.TABLE_VALUES.here // pixels, budgets.TABLE_IMAGES.here), slots)
     share = math.ceil(count / mesh.size / lanes())
     return min(1 << (share - 1).bit_length(), 1 << (most.bit_length() - 1))
 

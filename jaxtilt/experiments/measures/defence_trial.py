@@ -15,7 +15,7 @@ from jaxtilt.backdoors.poisoning import bake, poison
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.activations import layer_inputs
 from jaxtilt.classifiers.adapters import Classifier, as_classifier
-from jaxtilt.classifiers.layers import layers
+from jaxtilt.classifiers.layers import weight_layers
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.core.images import to_uint8
 from jaxtilt.data import Dataset, Split
@@ -102,7 +102,7 @@ class Trial:
         self.inputs = np.concatenate([to_uint8(test.images), triggered])
         self.is_triggered = np.arange(len(self.inputs)) >= len(test.labels)
         self.model = self.train(np.arange(len(labels)))
-        dense = [name for name in layers(self.model.variables) if name.startswith("Dense")]
+        dense = [name for name in weight_layers(self.model.variables) if name.startswith("Dense")]
         self.head = f"Dense_{len(dense) - 1}"
 
     def train(self, kept: np.ndarray) -> Trained:
