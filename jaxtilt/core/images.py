@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtilt.checks import traced
-from jaxtilt.core.pixel_range import ROUNDING, in_range
+from jaxtilt.core.pixel_range import ROUNDING, check_channels_last, in_range
 
 Array = jax.Array | np.ndarray
 
@@ -25,8 +25,7 @@ def checked(images: Any, name: str = "images") -> Any:
         raise ValueError(f"{name} must be a batch, shape (N, ...); got shape {shape}")
     if len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) > 4:
         raise ValueError(f"{name} of shape {shape} look like one image; add a batch axis: [None]")
-    if len(shape) == 4 and shape[1] in (1, 3) and shape[3] > 4:
-        raise ValueError(f"{name} of shape {shape} look channels first; use .transpose(0, 2, 3, 1)")
+    check_channels_last(shape, name)
     return _pixels(images, name)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 ROUNDING = 1e-6  # How far float arithmetic may have moved a value off the 8-bit grid or [0, 1].
+MOST_CHANNELS = 4  # Of an ordinary picture: red, green, blue and alpha.
 
 
 def in_range(pixels: Any, name: str, slack: float = ROUNDING) -> Any:
@@ -33,6 +34,28 @@ def in_range(pixels: Any, name: str, slack: float = ROUNDING) -> Any:
             f"{name} must lie in [0, 1] but run from {low:.7g} to {high:.7g}; {_advice(low, high)}"
         )
     return pixels if low >= 0 and high <= 1 else pixels.clip(0, 1)
+
+
+def on_grid(pixels: Any) -> Any:
+    """Whether all of these floats, in NumPy or JAX, are 8-bit levels as their dtype holds them.
+
+    >>> bool(on_grid(np.float16([0, 0.2, 1]))), bool(on_grid(np.float32([0.5])))
+    (True, False)
+    """
+    nearest = (pixels * np.float32(255)).round() / 255
+    return (abs(nearest.astype(pixels.dtype) - pixels) <= ROUNDING).all()
+
+
+def check_channels_last(shape: tuple[int, ...], name: str) -> None:
+    """Refuses a batch whose shape reads as (N, C, H, W), as PyTorch has it."""
+    if len(shape) != 4 or shape[3] <= MOST_CHANNELS:
+        return
+    _, first, second, last = shape
+    grey_or_colour = first in (1, 3)
+    few_bands = first <= MOST_CHANNELS < second
+    square_bands = first < second == last
+    if grey_or_colour or few_bands or square_bands:
+        raise ValueError(f"{name} of shape {shape} look channels first; use .transpose(0, 2, 3, 1)")
 
 
 def _advice(low: float, high: float) -> str:

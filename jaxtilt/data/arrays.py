@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxtilt.core.pixel_range import ROUNDING, in_range
+from jaxtilt.core.pixel_range import check_channels_last, in_range, on_grid
 
 _CHUNK = 1 << 18  # Values converted at a time, so that temporaries stay in the processor's cache.
 
@@ -49,10 +49,7 @@ def _channels_last(array: np.ndarray) -> np.ndarray:
         return array.reshape(-1, side, side, 1)
     if array.ndim == 3:
         return array[..., None]
-    if (shape[1] < shape[3] and shape[2] == shape[3] > 4) or shape[1] <= 4 < shape[3]:
-        raise ValueError(
-            f"images of shape {shape} look channels-first; save images.transpose(0, 2, 3, 1)"
-        )
+    check_channels_last(shape, "images")
     return array
 
 
@@ -61,8 +58,7 @@ def _bytes_if_exact(floats: np.ndarray) -> np.ndarray:
     rows = max(1, _CHUNK // floats[0].size)
     for start in range(0, len(floats), rows):
         chunk = floats[start : start + rows]
-        nearest = np.rint(chunk * np.float32(255))
-        if np.abs((nearest / 255).astype(chunk.dtype) - chunk).max() > ROUNDING:
+        if not on_grid(chunk):
             return floats.astype(np.float32, copy=False)
-        levels[start : start + rows] = nearest
+        levels[start : start + rows] = np.rint(chunk * np.float32(255))
     return levels

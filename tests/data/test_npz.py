@@ -125,8 +125,8 @@ def test_a_fifth_is_held_out_when_there_is_no_test_split(seed, saved):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"x": COLOUR.transpose(0, 3, 1, 2)}, "channels-first"),
-        ({"x": GREY.transpose(0, 3, 1, 2)}, "channels-first"),
+        ({"x": COLOUR.transpose(0, 3, 1, 2)}, "channels first"),
+        ({"x": GREY.transpose(0, 3, 1, 2)}, "channels first"),
         ({"x": COLOUR.reshape(30, -1)}, "flat vectors of 126"),
         ({"x": GREY.astype(np.float32)}, "run from 0 to 255; divide by 255"),
         ({"x": GREY / 127.5 - 1}, "normalise inside the classifier"),

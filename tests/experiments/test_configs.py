@@ -60,7 +60,7 @@ DEEP = f"data=npz {OWN}.npz data.max_side=4 data.max_train=6 data.max_test=3 mod
     f"train data=fashion_mnist {LINEAR} recipe=brisk recipe.learning_rate=3e-3",
     *(
         f"train model={name} {CONVNET} model.dropout=0"
-        for name in ("convnet", "madry", "small_convnet", "tiny_convnet")
+        for name in ("convnet", "he_convnet", "madry", "small_convnet", "tiny_convnet")
     ),
     *(
         f"train model={name} {DEEP} recipe.batch_size=6 model.depth=10 model.width=1"

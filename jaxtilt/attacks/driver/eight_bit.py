@@ -20,12 +20,6 @@ LEVELS = 255
 TOLERANCE = 1e-4
 
 
-def on_grid(images: Any) -> Any:
-    """Whether all of the float values are 8-bit levels."""
-    levels = images * LEVELS
-    return (abs(levels - levels.round()) < TOLERANCE).all()
-
-
 def snap(image: jax.Array, origin: jax.Array, norm: str, epsilon: Any) -> jax.Array:
     """The 8-bit image that stands for `image`, no further than `epsilon` from the 8-bit `origin`.
 

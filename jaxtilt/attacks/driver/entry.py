@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtilt.attacks.driver import host, loop, verdict
-from jaxtilt.attacks.driver.eight_bit import on_grid
 from jaxtilt.attacks.driver.loop import RUNNING, Setting
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import Outcome, Status
@@ -25,6 +24,7 @@ from jaxtilt.core.batching import chunk_size
 from jaxtilt.core.devices import data_mesh
 from jaxtilt.core.images import Array, as_float, checked
 from jaxtilt.core.labels import check_classes
+from jaxtilt.core.pixel_range import on_grid
 
 MIXES_BATCH = (
     "the classifier mixes the images of a batch, as BatchNorm does in training mode; "

@@ -20,6 +20,7 @@ from jaxtilt.classifiers.outputs import are_finite
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core import programs
 from jaxtilt.core.images import as_float, to_uint8
+from jaxtilt.core.pixel_range import on_grid
 from jaxtilt.cpu.rewriting import in_loop, rewritten
 from jaxtilt.norms import length, project
 
@@ -101,7 +102,7 @@ def start(
         state = setting.method.init(_key(setting, number, _INIT), _problem(setting, example, zero))
         valid = ((image >= 0) & (image <= 1)).all() & goal.valid(len(clean))
         if setting.method.eight_bit:
-            valid &= eight_bit.on_grid(image)
+            valid &= on_grid(image)
         if (epsilon := setting.method.epsilon) is not None:
             valid &= (epsilon >= 0) & ((epsilon <= 1) | (setting.method.norm != "linf"))
         answers = are_finite(clean) & are_finite(seen).all()
