@@ -1,6 +1,28 @@
+"""Nearly all of the suite's time goes to compiling small programs, so it is compiled cheaply.
+
+The settings are environment variables, which workers and subprocesses inherit and your own
+values override: `XLA_FLAGS= pytest` tests with the compiler as users have it.
+"""
+
+import gc
 import json
+import os
 import sys
+from importlib.metadata import version
 from pathlib import Path
+
+CHEAP_COMPILATION = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+# XLA aborts on a flag that it does not know.
+if version("jaxlib").startswith("0.10."):
+    CHEAP_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(CHEAP_COMPILATION))
+# Idle BLAS threads spin, on cores that other workers need.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+gc.set_threshold(100_000)
 
 import jax
 import pytest
@@ -50,8 +72,4 @@ def compilations():
 
 @pytest.fixture(scope="module")
 def quick_compilation():
-    """For modules that compile many programs for tiny models."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
+    pass

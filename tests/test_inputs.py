@@ -13,8 +13,6 @@ import jaxtilt as jt
 from jaxtilt import backdoor_defences as bd
 from jaxtilt.core.images import checked
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 KEY = jax.random.key(0)
 RANDOM = np.random.default_rng(0)
 BYTES = RANDOM.integers(0, 256, (64, 6, 6, 1), np.uint8)

@@ -12,8 +12,6 @@ from PIL import Image
 import jaxtilt as jt
 from jaxtilt import norms
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 KEY = jax.random.key(0)
 ORDERS = {"l0": 0, "l2": 2, "linf": np.inf}
 

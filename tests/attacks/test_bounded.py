@@ -13,8 +13,6 @@ from jaxtilt.attacks.steps import losses
 from jaxtilt.attacks.steps.directions import in_ball
 from jaxtilt.norms import project
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 KEY = jax.random.key(0)
 random = np.random.default_rng(0)
 FIRST, SECOND = random.normal(size=(16, 12)), random.normal(size=(12, 5))

@@ -16,8 +16,6 @@ from jaxtilt.attacks import Status
 from jaxtilt.attacks.methods.jsma import salient_pair
 from jaxtilt.norms import changed_pixels, distance
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 KEY = jax.random.key(0)
 random = np.random.default_rng(0)
 SHAPE, SIZE, CLASSES = (4, 4, 3), 48, 4

@@ -63,7 +63,6 @@ CASES = {
     ),
 }
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 KEY = jax.random.key(0)
 COUNT, SHAPE, CLASSES = 8, (4, 4, 3), 4

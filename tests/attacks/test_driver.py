@@ -11,8 +11,6 @@ import jaxtilt as jt
 from jaxtilt import attacks
 from jaxtilt.attacks import Status
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 KEY = jax.random.key(0)
 random = np.random.default_rng(0)
 WEIGHTS = random.normal(size=(2, 16, 16)).astype(np.float32)

@@ -10,7 +10,6 @@ from jaxtilt import attacks
 from jaxtilt.attacks.driver.eight_bit import snap
 from jaxtilt.attacks.steps.thresholds import largest
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)
 random = np.random.default_rng(0)
 LEVELS = random.integers(-20, 275, (6, 300)).clip(0, 255).astype(np.uint8)

@@ -10,7 +10,6 @@ from scipy.optimize import brentq
 import jaxtilt as jt
 from jaxtilt import attacks
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)
 random = np.random.default_rng(0)
 KERNEL = (random.normal(size=(60, 6)) * np.linspace(0.7, 1.4, 6)).astype(np.float32)

@@ -9,7 +9,6 @@ from jax.tree_util import Partial
 import jaxtilt as jt
 from jaxtilt.evaluation import stages
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)
 random = np.random.default_rng(0)
 KERNEL = random.normal(size=(16, 4)).astype(np.float32)

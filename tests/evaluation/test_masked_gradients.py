@@ -9,7 +9,7 @@ import jaxtilt as jt
 from jaxtilt.classifiers.snapshots import snapshot
 from jaxtilt.evaluation import gradients, saturation, stand_ins
 
-pytestmark = [pytest.mark.usefixtures("quick_compilation"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 KEY, SHAPE = jax.random.key(0), (6, 6, 1)
 random = np.random.default_rng(0)
 IMAGES = random.integers(60, 200, (16, *SHAPE)).astype(np.float32) / 255

@@ -11,7 +11,6 @@ from jaxtilt.classifiers import prediction
 from jaxtilt.classifiers.snapshots import snapshot
 from jaxtilt.core import jaxprs
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)
 random = np.random.default_rng(0)
 IMAGES = random.integers(77, 178, (16, 8, 8, 3)).astype(np.float32) / 255

@@ -18,8 +18,6 @@ from jaxtilt.cli.arguments import hydra_arguments
 from jaxtilt.cli.catalogue import CONFIGS, groups, options
 from jaxtilt.cli.job import prepare
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 RUNS = {}
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 # One logit, which is positive for images that are brighter than one half.
 BRIGHTNESS = """
 def logit(gain, images):

@@ -10,7 +10,7 @@ import pytest
 import jaxtilt as jt
 from jaxtilt.data import Dataset, Split
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
