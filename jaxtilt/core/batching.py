@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtilt.checks import tracing
 from jaxtilt.core import budgets
 from jaxtilt.core.devices import map_lanes
 from jaxtilt.core.progress import progress
+
+Total = TypeVar("Total")
 
 
 def map_batches(description: str, size: int, function: Callable[..., Any], *arrays: Any) -> Any:
@@ -36,6 +39,41 @@ def map_batches(description: str, size: int, function: Callable[..., Any], *arra
                 whole[start : start + real] = piece[:real]
             bar.update(real)
     return result
+
+
+def map_images(description: str, function: Callable[[Any], jax.Array], images: Any) -> Any:
+    """A cheap `function` of a batch, over any number of images, on the host or inside a trace."""
+    if not len(images):
+        raise ValueError("there are no images")
+    if tracing():
+        return in_chunks(function, images)
+    return map_batches(description, chunk_size(images), lambda _, batch: function(batch), images)
+
+
+def fold_batches(
+    description: str, size: int, add: Callable[[Total, Any, Any], Total], total: Total, rows: Any
+) -> Total:
+    """``total = add(total, batch, left)`` for each batch, on the host or inside a trace.
+
+    All batches have one size, and the last is filled with copies of the last row. `left` counts the
+    rows from the batch's first to the end, so `add` must ignore all but the first `left`.
+    """
+    count, size = len(rows), min(size, len(rows))
+
+    def step(total: Total, start: Any) -> tuple[Total, None]:
+        batch = rows[(start + np.arange(size)).clip(max=count - 1)]
+        return add(total, batch, count - start), None
+
+    if tracing():
+        rows = jnp.asarray(rows)
+        return jax.lax.scan(step, total, jnp.arange(0, count, size))[0]
+    rows = np.asarray(rows)
+    with progress(description, count) as bar:
+        for start in range(0, count, size):
+            # Waiting here keeps the host from queueing up the whole data set on the device.
+            total, _ = step(jax.block_until_ready(total), start)
+            bar.update(min(size, count - start))
+    return total
 
 
 def filled_size(size: int, count: int) -> int:

@@ -12,7 +12,7 @@ from jaxtilt.checks import integer, number, static_integer
 from jaxtilt.classifiers.adapters import Classifier, as_classifier, preprocessed, randomized, scaled
 from jaxtilt.core.images import as_float
 from jaxtilt.masking import bpda, eot, reparameterize
-from jaxtilt.pca.basis import Basis, matmul
+from jaxtilt.pca.basis import Basis
 
 PURIFIER_STEPS = 100
 
@@ -73,8 +73,8 @@ def purification(classifier: Classifier, basis: Basis, components: int = 100) ->
     generator. The search is Adam with a very short memory. It lands close to the best code, but by
     a chaotic path, so that gradients grow exponentially with its steps and point anywhere.
     """
-    components = static_integer("components", components, 1, len(basis.mean))
-    leading = Basis(basis.mean, basis.components[:, :components], basis.variances[:components])
+    components = static_integer("components", components, 1, basis.size)
+    leading = basis.leading(components)
     return Obfuscation(
         "exploding",
         "reparameterisation",
@@ -122,7 +122,7 @@ def _purify_in_code_space(basis: Basis, images: jax.Array) -> jax.Array:
 
 
 def _decode(basis: Basis, shape: tuple[int, ...], codes: jax.Array) -> jax.Array:
-    return (basis.mean + matmul(codes, basis.components.T)).reshape(len(codes), *shape)
+    return basis.unproject(codes).reshape(len(codes), *shape)
 
 
 def _search(basis: Basis, images: jax.Array) -> jax.Array:

@@ -91,7 +91,7 @@ def run(config: Config) -> Result:
         )
 
     first, second = dataset.classes
-    flattest = np.asarray(basis.components)[:, -1].reshape(weights[0].shape)
+    flattest = np.asarray(basis.flattest(1).columns()).reshape(weights[0].shape)
     return Result(
         title=f"Tilting a linear classifier: {first} against {second} on {dataset.name}",
         summary=f"At k={rows[-1]['k']:g}, from {first} to {second}, "
