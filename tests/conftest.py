@@ -8,6 +8,7 @@ import gc
 import json
 import os
 import sys
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,17 +23,22 @@ if version("jaxlib").startswith("0.10."):
 os.environ.setdefault("XLA_FLAGS", " ".join(CHEAP_COMPILATION))
 # Idle BLAS threads spin, on cores that other workers need.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# One cache of compiled programs for the whole run, deleted when the run ends.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    PROGRAMS = tempfile.TemporaryDirectory(prefix="jaxtilt-programs-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = PROGRAMS.name
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# Tracing makes millions of objects that stay, and Python would keep sifting them.
 gc.set_threshold(100_000)
 
 import jax
 import pytest
-from jax.experimental.compilation_cache import compilation_cache
 
 from jaxtilt.cli import main
 
 
 @pytest.fixture
-def command(tmp_path, tmp_path_factory, monkeypatch):
+def command(tmp_path, monkeypatch):
     """Runs `jaxtilt ARGUMENTS out=OUT` in this process, and returns OUT's results.json if any.
 
     It works in `tmp_path`, with an empty cache in `tmp_path / "cache"`. Only compiled programs
@@ -42,8 +48,6 @@ def command(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAXTILT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.getbasetemp() / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
     def run(*arguments, out="out"):
         monkeypatch.setattr(sys, "argv", ["jaxtilt", *arguments, f"out={out}"])
@@ -51,9 +55,7 @@ def command(tmp_path, tmp_path_factory, monkeypatch):
         results = Path(out, "results.json")
         return json.loads(results.read_text(encoding="utf-8")) if results.exists() else None
 
-    yield run
-    jax.config.update("jax_compilation_cache_dir", None)
-    compilation_cache.reset_cache()
+    return run
 
 
 @pytest.fixture

@@ -9,15 +9,26 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from jaxtilt.cli import compilation
 
+DEFAULTS = {
+    "jax_compilation_cache_dir": None,
+    "jax_compilation_cache_max_size": -1,
+    "jax_persistent_cache_min_compile_time_secs": 1,
+}
+
 
 @pytest.fixture
-def folder(command):
+def folder(command, monkeypatch):
     """Where programs go for a user who has told JAX nothing."""
-    jax.config.update("jax_compilation_cache_dir", None)
+    before = dict(jax.config.values)
+    monkeypatch.delenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS")
+    for name, default in DEFAULTS.items():
+        jax.config.update(name, default)
     compilation_cache.reset_cache()
     (folder := Path("cache/compiled").absolute()).mkdir()
     yield folder
-    jax.config.update("jax_compilation_cache_max_size", -1)
+    for name in DEFAULTS:
+        jax.config.update(name, before[name])
+    compilation_cache.reset_cache()
 
 
 def multiply(factor):
@@ -58,6 +69,7 @@ def test_the_users_folder_is_used_and_never_evicted_from(folder, monkeypatch):
     (own := Path("own").absolute()).mkdir()
     (own / "kept-cache").write_bytes(bytes(10))
     jax.config.update("jax_compilation_cache_dir", str(own))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     compilation.keep_programs()
     multiply(3)
     assert len(list(own.glob("*-cache"))) == 2 and not list(folder.iterdir())

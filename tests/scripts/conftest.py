@@ -12,16 +12,13 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 @pytest.fixture(scope="session")
 def environment(tmp_path_factory):
-    """Small stand-ins for the public data, and programs that compile quickly and only once."""
+    """Small stand-ins for the public data, and an empty cache."""
     root = tmp_path_factory.mktemp("scripts")
     shrinking.write_data(root / "data")
     return os.environ | {
         "JAXTILT_DATA": str(root / "data"),
         "JAXTILT_CACHE": str(root / "cache"),
         "JAX_PLATFORMS": "cpu",
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-        "JAX_COMPILATION_CACHE_DIR": str(root / "programs"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
 
 
