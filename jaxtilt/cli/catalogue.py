@@ -25,6 +25,7 @@ groups:
 
 A run writes results.json, results.csv, PNG figures and report.html to `out`.
 JAXTILT_DATA is the data folder. JAXTILT_CACHE holds models, bases and compiled programs.
+JAXTILT_CPU_WORKAROUNDS=0 leaves convolution and pooling on a CPU to plain XLA.
 Hydra's own flags also work: see --hydra-help."""
 
 

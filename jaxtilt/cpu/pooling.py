@@ -7,7 +7,7 @@ directions need only slices and masks.
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,8 @@ import numpy as np
 
 # Each place in the window is a term of its own, so larger windows are left to XLA.
 LARGEST_WINDOW = 16
+
+Tiled = TypeVar("Tiled", jax.Array, np.ndarray)
 
 
 class Windows(NamedTuple):
@@ -78,7 +80,8 @@ def _candidates(windows: Windows, x: jax.Array) -> list[jax.Array]:
 def _layout(windows: Windows, shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
     """For each axis: the windows, the tiles that one reaches, and the padding to whole tiles."""
     (low, high), sizes, strides = np.transpose(windows.padding), windows.sizes, windows.strides
-    counts, reach = (shape + low + high - sizes) // strides + 1, -(np.negative(sizes) // strides)
+    counts = (shape + low + high - sizes) // strides + 1
+    reach = np.ceil(np.divide(sizes, strides)).astype(int)
     return counts, reach, np.stack([low, (counts + reach - 1) * strides - shape - low], 1)
 
 
@@ -90,12 +93,12 @@ def _padded(x: jax.Array, value: float, padding: np.ndarray) -> jax.Array:
     return jax.lax.optimization_barrier(x)
 
 
-def _split(x: Any, strides: tuple[int, ...]) -> Any:
+def _split(x: Tiled, strides: tuple[int, ...]) -> Tiled:
     """Every axis in two: which tile, and the place within it."""
     pairs = zip(x.shape, strides, strict=True)
     return x.reshape([part for size, stride in pairs for part in (size // stride, stride)])
 
 
-def _index(tiles: Iterable[Any], places: Iterable[Any]) -> tuple[Any, ...]:
+def _index(tiles: Iterable[slice], places: Iterable[slice | int]) -> tuple[slice | int, ...]:
     """An index into a `_split` array."""
     return tuple(part for pair in zip(tiles, places, strict=True) for part in pair)

@@ -6,35 +6,37 @@ which JAX's gradients are not. Both are swapped, in the function's jaxpr, for eq
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
-from jaxtilt.core.devices import on_cpu
-from jaxtilt.cpu import pooling
+from jaxtilt.core.jaxprs import type_of
+from jaxtilt.core.shapes import PyTree
+from jaxtilt.cpu import pooling, switch
 from jaxtilt.cpu.convolution import convolve
 
 # From an equation, a faster function to take its place, if there is one.
-Rule = Callable[[Any], Callable[..., jax.Array] | None]
+Rule = Callable[[JaxprEqn], Callable[..., jax.Array] | None]
+Result = TypeVar("Result")
 
 
-def rewritten(function: Callable[..., Any], *arguments: Any) -> Any:
+def rewritten(function: Callable[..., Result], *arguments: PyTree) -> Result:
     """``function(*arguments)``, with operations whose reverse-mode gradients are fast."""
     return _call(_gradient_rule, function, *arguments)
 
 
-def in_loop(function: Callable[..., Any], *arguments: Any) -> Any:
+def in_loop(function: Callable[..., Result], *arguments: PyTree) -> Result:
     """``function(*arguments)`` as a loop's body: every convolution is put in the fast layout."""
     return _call(_layout_rule, jax.jit(function), *arguments)
 
 
-def _call(rule: Rule, function: Callable[..., Any], *arguments: Any) -> Any:
-    if not on_cpu():
+def _call(rule: Rule, function: Callable[..., Result], *arguments: PyTree) -> Result:
+    if not switch.enabled():
         return function(*arguments)
     jaxpr, like = jax.make_jaxpr(function, return_shape=True)(*arguments)
     outputs = jaxpr_as_fun(_rewrite(rule, jaxpr))(*jax.tree.leaves(arguments))
@@ -58,7 +60,7 @@ def _rewrite(rule: Rule, value: Any) -> Any:
     return value if _same(equations, value.eqns) else value.replace(eqns=equations)
 
 
-def _swap(rule: Rule, equation: Any) -> Any:
+def _swap(rule: Rule, equation: JaxprEqn) -> JaxprEqn:
     if (faster := rule(equation)) is not None:
         (call,) = jax.make_jaxpr(jax.jit(faster))(*(v.aval for v in equation.invars)).eqns
         return call.replace(invars=equation.invars, outvars=equation.outvars)
@@ -69,30 +71,31 @@ def _swap(rule: Rule, equation: Any) -> Any:
     return equation if same else equation.replace(params=params)
 
 
-def _same(new: Any, old: Any) -> bool:
+def _same(new: Iterable[object], old: Iterable[object]) -> bool:
     return all(first is second for first, second in zip(new, old, strict=True))
 
 
-def _gradient_rule(equation: Any) -> Callable[..., jax.Array] | None:
+def _gradient_rule(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
     rules = {"reduce_window_max": _pool_rule, "conv_general_dilated": _convolution_rule}
     return rules[equation.primitive.name](equation) if equation.primitive.name in rules else None
 
 
-def _convolution_rule(equation: Any) -> Callable[..., jax.Array] | None:
+def _convolution_rule(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
     """Plain two-dimensional convolutions in any layout."""
-    p, (x, kernel), (y,) = equation.params, equation.invars, equation.outvars
+    p = equation.params
+    x, kernel, y = map(type_of, (*equation.invars, *equation.outvars))
     groups = p["feature_group_count"], p["batch_group_count"]
-    plain = {*p["lhs_dilation"], *p["rhs_dilation"], *groups} == {1} and x.aval.ndim == 4
-    if not plain or not x.aval.dtype == kernel.aval.dtype == y.aval.dtype:
+    plain = {*p["lhs_dilation"], *p["rhs_dilation"], *groups} == {1} and x.ndim == 4
+    if not plain or not x.dtype == kernel.dtype == y.dtype:
         return None
     return _channels_last(p, partial(convolve, strides=p["window_strides"], padding=p["padding"]))
 
 
-def _layout_rule(equation: Any) -> Callable[..., jax.Array] | None:
+def _layout_rule(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
     """Any convolution, in the layout that XLA would give it outside a loop."""
     if equation.primitive.name != "conv_general_dilated":
         return None
-    *area, channels = range(1, equation.invars[0].aval.ndim)
+    *area, channels = range(1, type_of(equation.invars[0]).ndim)
     data, kernel = (0, channels, *area), (channels, channels - 1, *range(len(area)))
     params = equation.params | {
         "dimension_numbers": jax.lax.ConvDimensionNumbers(data, kernel, data)
@@ -102,7 +105,9 @@ def _layout_rule(equation: Any) -> Callable[..., jax.Array] | None:
     return _channels_last(equation.params, partial(equation.primitive.bind, **params))
 
 
-def _channels_last(params: Any, inner: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+def _channels_last(
+    params: Mapping[str, Any], inner: Callable[..., jax.Array]
+) -> Callable[..., jax.Array]:
     """A convolution in the layout that `params` give, from one on NHWC images and HWIO kernels."""
     (n, c, *area), (o, i, *window), (out_n, out_c, *out_area) = params["dimension_numbers"]
 
@@ -113,12 +118,12 @@ def _channels_last(params: Any, inner: Callable[..., jax.Array]) -> Callable[...
     return convolution
 
 
-def _pool_rule(equation: Any) -> Callable[..., jax.Array] | None:
+def _pool_rule(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
     """Small windows over floats, without dilation."""
-    p, (y,) = equation.params, equation.outvars
+    p, y = equation.params, type_of(equation.outvars[0])
     windows = pooling.Windows(p["window_dimensions"], p["window_strides"], p["padding"])
-    plain = {*p["base_dilation"], *p["window_dilation"]} == {1} and y.aval.size
-    floats = jnp.issubdtype(y.aval.dtype, jnp.floating)
+    plain = {*p["base_dilation"], *p["window_dilation"]} == {1} and y.size
+    floats = jnp.issubdtype(y.dtype, jnp.floating)
     if plain and floats and math.prod(windows.sizes) <= pooling.LARGEST_WINDOW:
         return partial(pooling.max_pool, windows)
     return None

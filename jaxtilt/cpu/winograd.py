@@ -1,17 +1,17 @@
 """3×3 convolution by Winograd's F(4×4, 3×3) (Lavin and Gray 2016), for training on CPU.
 
-It needs a quarter of the multiplications, all in matrix products, which XLA runs well. For wide
-layers that halves a training step. Its rounding errors are some twenty times a direct
-convolution's: harmless to training, but unwelcome in an attack, so evaluation does not use it.
+It needs a quarter of the multiplications, all in matrix products, which XLA runs well. At 128
+channels or more that takes 40% off a layer's time. Its rounding errors are some twenty times a
+direct convolution's: harmless to training, but unwelcome in an attack, so only training uses it.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtilt.cpu.convolution import chunks
+from jaxtilt.cpu.convolution import Features, Kernel, Padding, chunks
 
 MIN_CHANNELS = 64
 
@@ -31,18 +31,16 @@ def _transforms() -> tuple[np.ndarray, ...]:
 _INPUT, _KERNEL, _OUTPUT = _transforms()
 
 
-def suits(x: jax.Array, kernel: jax.Array, strides: Any, padding: Any) -> bool:
+def suits(x: Features, kernel: Kernel, strides: Sequence[int], padding: Padding) -> bool:
     """Whether this convolution can be done here, and gains by it."""
-    same = (
-        kernel.shape[:2] == (3, 3) and tuple(strides) == (1, 1) and np.all(np.array(padding) == 1)
-    )
-    return (
-        bool(same) and min(kernel.shape[2:]) >= MIN_CHANNELS and not np.mod(x.shape[1:3], 4).any()
-    )
+    three_by_three = kernel.shape[:2] == (3, 3) and tuple(strides) == (1, 1)
+    keeps_size = bool(np.all(np.array(padding) == 1))
+    whole_tiles = not np.mod(x.shape[1:3], 4).any()
+    return three_by_three and keeps_size and whole_tiles and min(kernel.shape[2:]) >= MIN_CHANNELS
 
 
 @jax.custom_vjp
-def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+def convolve(x: Features, kernel: Kernel) -> Features:
     """NHWC images with an HWIO kernel, at stride 1 and with a padding of 1."""
     weights = _mix(_KERNEL, kernel.reshape(9, *kernel.shape[2:]))
 
@@ -54,10 +52,10 @@ def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return jax.lax.map(one, chunks(x)).reshape(*x.shape[:3], -1)
 
 
-def _backward(saved: Any, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _backward(saved: tuple[Features, Kernel], dy: Features) -> tuple[Features, Kernel]:
     x, kernel = saved
 
-    def add(total: jax.Array, pair: Any) -> tuple[jax.Array, None]:
+    def add(total: jax.Array, pair: tuple[Features, Features]) -> tuple[jax.Array, None]:
         inputs, outputs = _mix(_INPUT, _tiles(pair[0], 1)), _mix(_OUTPUT.T, _tiles(pair[1], 0))
         return total + jnp.einsum("kti,kto->kio", inputs, outputs), None
 

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import lax
+from jax.typing import DTypeLike
 
 from jaxtilt.core.images import flatten
+from jaxtilt.core.shapes import BatchLogits, Images
 from jaxtilt.models.blocks import compute_dtype, conv, max_pool, norm_relu, standardize
 
 
@@ -36,9 +37,12 @@ class ConvNet(nn.Module):
     carlini: bool = False
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        x, dtype = standardize(images, 1) if self.carlini else standardize(images), jnp.float32
-        init: Any = {"kernel_init": nn.initializers.glorot_uniform()} if self.carlini else {}
+    def __call__(self, images: Images, train: bool = False) -> BatchLogits:
+        x = standardize(images, 1) if self.carlini else standardize(images)
+        dtype: DTypeLike = jnp.float32
+        init: dict[str, Any] = (
+            {"kernel_init": nn.initializers.glorot_uniform()} if self.carlini else {}
+        )
         options = {"padding": self.padding, **init}
         for width in self.channels:
             for _ in range(self.repeats):
@@ -68,11 +72,11 @@ class WideResNet(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+    def __call__(self, images: Images, train: bool = False) -> BatchLogits:
         layer = partial(conv, train=train, use_bias=False)
         x = layer(16, 3, dtype=jnp.float32)(standardize(images)).astype(compute_dtype(train))
         for group in range(3):
-            features = (16 * self.width) << group
+            features = 16 * self.width * 2**group
             for block in range((self.depth - 4) // 6):
                 stride = 2 if group and not block else 1
                 y = norm_relu(x, train, self.axis_name)
@@ -92,8 +96,9 @@ class NetworkInNetwork(nn.Module):
     axis_name: str | None = None
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        x, dtype = standardize(images), jnp.float32
+    def __call__(self, images: Images, train: bool = False) -> BatchLogits:
+        x = standardize(images)
+        dtype: DTypeLike = jnp.float32
         stages = [(5, (192, 160, 96), nn.max_pool), (5, (192, 192, 192), nn.avg_pool)]
         for size, widths, pool in [*stages, (3, (192, 192), None)]:
             for index, width in enumerate(widths):

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import jax
 from flax import linen as nn
 
 from jaxtilt.core.images import flatten
+from jaxtilt.core.shapes import BatchLogits, Images
 
 
 class Linear(nn.Module):
@@ -14,7 +14,7 @@ class Linear(nn.Module):
     classes: int = 10
 
     @nn.compact
-    def __call__(self, images: jax.Array) -> jax.Array:
+    def __call__(self, images: Images) -> BatchLogits:
         outputs = 1 if self.classes == 2 else self.classes
         return nn.Dense(outputs, kernel_init=nn.initializers.zeros)(flatten(images))
 
@@ -26,7 +26,7 @@ class MLP(nn.Module):
     hidden: Sequence[int] = (512, 512, 512)
 
     @nn.compact
-    def __call__(self, images: jax.Array) -> jax.Array:
+    def __call__(self, images: Images) -> BatchLogits:
         x = flatten(images)
         for width in self.hidden:
             x = nn.relu(nn.Dense(width)(x))
