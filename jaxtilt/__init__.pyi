@@ -42,6 +42,7 @@ from .core.images import to_uint8 as to_uint8
 from .evaluation import accuracy_curve as accuracy_curve
 from .evaluation import evaluate as evaluate
 from .evaluation.diagnosis import diagnose as diagnose
+from .importers.hub import load_pretrained as load_pretrained
 from .models.files import Model as Model
 from .models.files import load_classifier as load_classifier
 from .models.files import load_model as load_model
@@ -49,7 +50,6 @@ from .pca.basis import Basis as Basis
 from .pca.dense import fit_pca as fit_pca
 from .pca.files import load_basis as load_basis
 from .pca.files import save_basis as save_basis
-from .pretrained import load_pretrained as load_pretrained
 from .tilting.binary import mirror_image as mirror_image
 from .tilting.binary import tilt_binary as tilt_binary
 from .tilting.layer import tilt as tilt
