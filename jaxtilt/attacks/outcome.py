@@ -25,6 +25,16 @@ class Status(IntEnum):
     INVALID_LOGITS = 11
 
 
+# An example that starts in one of these is left as it is, and is never a success.
+NOT_ATTACKED = (
+    Status.SKIPPED,
+    Status.INVALID_INPUT,
+    Status.MIXES_BATCH,
+    Status.RETURNS_PROBABILITIES,
+    Status.INVALID_LOGITS,
+)
+
+
 @struct.dataclass
 class Outcome:
     """One entry per image.

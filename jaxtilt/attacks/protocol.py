@@ -19,12 +19,20 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax.tree_util import Partial
+from jaxtyping import Float
 
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.checks import number, traced
+from jaxtilt.core.shapes import Count, Flag, Image, Logits, PyTree, Scalar
+from jaxtilt.norms import as_norm
+from jaxtilt.norms.linf import LINF
 
 # The `steps` of an attack that counts its own rounds, and says when it is done.
 UNCAPPED = 2**28
+NO_GRADIENT: Any = np.zeros(0, np.float32)
+
+# An attack's own NamedTuple, with the field `image`.
+State = Any
 
 
 @struct.dataclass
@@ -48,7 +56,7 @@ def distance_setting(name: str, value: Any, norm: str | None = None) -> Any:
         number(name, values.min(initial=0), 0)
         largest = number(name, values.max(initial=0), 0)
         checked = PerImage(values.astype(np.float32), name)
-    if norm == "linf" and not traced(largest) and largest > 1:
+    if norm == LINF.name and not traced(largest) and largest > 1:
         raise ValueError(
             f"{name} is for pixels in [0, 1]: write {largest:g} grey levels as {largest:g}/255"
         )
@@ -73,8 +81,8 @@ class Attack:
         eight_bit: whether every point goes to the 8-bit grid before the model sees it.
     """
 
-    init: Callable[..., Any]
-    step: Callable[..., tuple[Any, "Probe", Any]]
+    init: Callable[..., State]
+    step: Callable[..., tuple[State, "Probe", Flag | bool]]
     steps: Any
     epsilon: Any = None
     norm: str = struct.field(pytree_node=False, default="l2")
@@ -82,18 +90,26 @@ class Attack:
     eight_bit: bool = struct.field(pytree_node=False, default=False)
 
     @staticmethod
-    def of(method: Any, steps: Any, epsilon: Any = None, norm: str = "l2") -> "Attack":
+    def of(method: PyTree, steps: Any, epsilon: Any = None, norm: str = "l2") -> "Attack":
         """The attack whose `init` and `step` are the methods of `method`, a pytree of settings."""
         kind = type(method)
+        as_norm(norm)
         return Attack(Partial(kind.init, method), Partial(kind.step, method), steps, epsilon, norm)
 
 
 class Probe(NamedTuple):
-    """The model at one point. `gradient` may stack several; non-finite entries are zeroed."""
+    """The model at one point.
 
-    logits: jax.Array
-    gradient: jax.Array | None = None
-    finite: jax.Array | bool = True
+    Attributes:
+        logits: its outputs.
+        gradient: one or several, stacked, with entries that are not finite set to zero. It is
+            empty if none was taken.
+        finite: whether all entries were finite.
+    """
+
+    logits: Logits
+    gradient: Float[jax.Array, "*gradients"] = NO_GRADIENT
+    finite: Flag | bool = True
 
 
 @dataclass(frozen=True)
@@ -112,16 +128,16 @@ class Problem:
             its own judge and is not random.
     """
 
-    model: Callable[[jax.Array], jax.Array]
-    image: jax.Array
-    logits: jax.Array
+    model: Callable[[Image], Logits]
+    image: Image
+    logits: Logits
     goal: Goal
-    count: jax.Array
-    steps: jax.Array
+    count: Count
+    steps: Count
     epsilon: Any
-    judged: jax.Array | None = None
+    judged: Float[jax.Array, "draws classes"] | None = None
 
-    def surplus(self, logits: jax.Array) -> jax.Array:
+    def surplus(self, logits: Logits) -> Scalar:
         """The goal's surplus at the state's image, whose `logits` these are, as the judge sees it.
 
         That is the judge's worst draw, in the model's units. An attack that steers by success
@@ -134,11 +150,11 @@ class Problem:
         scale = jnp.where(jnp.isfinite(scale) & (scale > 0) & (len(logits) > 2), scale, 1)
         return scale * jax.vmap(self.goal.surplus)(self.judged).min()
 
-    def query(self, image: jax.Array) -> Probe:
+    def query(self, image: Image) -> Probe:
         """The logits at `image`, without a gradient."""
         return Probe(self.model(image))
 
-    def probe(self, function: Callable[[jax.Array], jax.Array], image: jax.Array) -> Probe:
+    def probe(self, function: Callable[[Logits], jax.Array], image: Image) -> Probe:
         """The logits at `image` and the gradient of ``function(logits)``.
 
         A function that returns a vector gets one gradient per entry, from one forward pass.
@@ -154,5 +170,5 @@ class Problem:
         return Probe(logits, jnp.where(finite, gradient, 0), finite.all())
 
 
-def _lead_over_third(logits: jax.Array) -> jax.Array:
+def _lead_over_third(logits: Logits) -> jax.Array:
     return jnp.ptp(jax.lax.top_k(logits, min(3, logits.shape[-1]))[0], axis=-1)

@@ -13,16 +13,17 @@ from jaxtilt.attacks import apgd, minimum_norm, pgd, square
 from jaxtilt.attacks.driver.entry import in_parts, prepare
 from jaxtilt.attacks.driver.loop import Setting
 from jaxtilt.attacks.goals import Goal, untargeted
-from jaxtilt.attacks.methods.minimum_norm.rounds import MOST_EFFORT
+from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
+from jaxtilt.attacks.methods.square import SQUARE_NORMS
 from jaxtilt.attacks.outcome import Outcome, Status
 from jaxtilt.attacks.protocol import Attack, PerImage, distance_setting
-from jaxtilt.checks import integer, one_of, tracing
+from jaxtilt.checks import integer, tracing
 from jaxtilt.classifiers import prediction
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core.images import Array, checked
 from jaxtilt.evaluation import gradients, saturation
-from jaxtilt.norms import NORMS
+from jaxtilt.norms import ConvexNorm, as_norm
 
 # An image on which this share of the gradients was zero or not finite is attacked another way.
 BLIND = 0.5
@@ -233,7 +234,7 @@ def _begin(
     if goal.maximize:
         raise ValueError("evaluate needs a goal that can be met, which max_loss is not")
     images, effort = np.asarray(checked(images)), integer("effort", effort, 1, MOST_EFFORT)
-    one_of("norm", norm, NORMS)
+    as_norm(norm)
     radii = None if epsilon is None else _radii(epsilon, norm, images)
 
     setting, _ = prepare(key, classifier, images, goal, judge=judge)
@@ -256,8 +257,8 @@ def _radii(epsilon: float | Array, norm: str, images: np.ndarray) -> np.ndarray:
     radii = setting.values if isinstance(setting, PerImage) else setting
     if radii.ndim and len(radii) != len(images):
         raise ValueError(f"there are {len(images)} images, but epsilon has {len(radii)} values")
-    diameter = math.sqrt(math.prod(images.shape[1:]))
-    if norm == "l2" and radii.max(initial=0) > np.float32(diameter):
+    diameter = as_norm(norm).diameter(math.prod(images.shape[1:]))
+    if isinstance(as_norm(norm), ConvexNorm) and radii.max(initial=0) > np.float32(diameter):
         raise ValueError(
             f"epsilon is for pixels in [0, 1], where no two of these images are further apart than "
             f"{diameter:.3g}: write {radii.max():g} grey levels as {radii.max():g}/255"
@@ -270,15 +271,15 @@ _surplus = jax.jit(Goal.surplus)
 
 def _attacks(norm: str, epsilon: Any, effort: int, random: bool) -> list[_Stage]:
     """The attacks for one ε, cheapest first."""
-    if norm == "l0":
+    if not isinstance(as_norm(norm), ConvexNorm):
         return [_Stage(NEAREST, minimum_norm(norm, effort=min(10 * effort, MOST_EFFORT)))]
     opening = [
         _Stage("APGD", apgd(epsilon, norm, restarts=effort)),
         _Stage(NEAREST, minimum_norm(norm, effort=effort)),
         _Stage("short targeted APGD", apgd(epsilon, norm, steps=10 * effort, loss="dlr")),
     ]
-    if random:
-        # Noise defeats a random search, but many small steps average it out.
+    if random or norm not in SQUARE_NORMS:
+        # Noise defeats Square, but many small steps average it out.
         slow = pgd(epsilon, norm, steps=500 * effort, step_size=epsilon / 25)
         return [*opening, _Stage("slow PGD", slow)]
     # Square's last point is a trial, which differs little from its best once the squares are small.

@@ -28,7 +28,7 @@ from jaxtilt.core import programs
 from jaxtilt.core.batching import map_batches
 from jaxtilt.core.images import Array, as_float
 from jaxtilt.core.labels import labelled
-from jaxtilt.norms import normalize
+from jaxtilt.norms import as_norm, normalize
 
 # The share of images on which an honest model may have no usable gradient.
 TOLERATED = 0.02
@@ -165,7 +165,7 @@ def diagnose(
     black = fooled(square(epsilon, norm, steps=queries))
     if surrogate is not None:
         black |= fooled(iterated, prepare(key, surrogate, images, goal, judge=classifier)[0])
-    diameter = 1.0 if norm == "linf" else math.sqrt(images[0].size)
+    diameter = as_norm(norm).diameter(images[0].size)
     # It starts where bounded PGD does: a random point of the whole box would be no test.
     start, stride = min(epsilon / diameter, 1), 2.5 * diameter / steps
     unbounded = white | fooled(plain(diameter, step_size=stride, random_start=start))

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxtilt import norms
-from jaxtilt.attacks.methods.minimum_norm.rounds import MOST_EFFORT
+from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.prediction import accuracy

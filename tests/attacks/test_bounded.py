@@ -10,7 +10,6 @@ import jaxtilt as jt
 from jaxtilt import attacks
 from jaxtilt.attacks import Problem, Status
 from jaxtilt.attacks.steps import losses
-from jaxtilt.attacks.steps.directions import in_ball
 from jaxtilt.norms import project
 
 KEY = jax.random.key(0)
@@ -94,7 +93,9 @@ def test_each_restart_begins_afresh_after_its_last_point_was_tried():
 
 @pytest.mark.parametrize(("norm", "order"), [("linf", np.inf), ("l2", 2)])
 def test_random_starts_are_uniform_in_the_ball(norm, order):
-    points = jax.vmap(lambda key: in_ball(key, (3,), norm))(jax.random.split(KEY, 4000))
+    points = jax.vmap(lambda key: jt.norms.as_convex_norm(norm).in_ball(key, (3,)))(
+        jax.random.split(KEY, 4000)
+    )
     volumes = np.sort(np.linalg.norm(points, order, axis=1) ** 3)
     np.testing.assert_allclose(volumes, np.linspace(0, 1, 4000), atol=0.03)
     np.testing.assert_allclose(points.mean(0), 0, atol=0.03)

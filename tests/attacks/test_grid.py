@@ -20,7 +20,7 @@ _snap = jax.jit(jax.vmap(snap, (0, 0, None, None)), static_argnums=2)
 
 def snapped(images, norm="l2", epsilon=None):
     """The change in whole levels."""
-    result = np.asarray(_snap(images, ORIGINS, norm, epsilon))
+    result = np.asarray(_snap(images, ORIGINS, jt.norms.as_norm(norm), epsilon))
     np.testing.assert_array_equal(result, np.round(result * 255) / np.float32(255))
     return np.round(result * 255) - LEVELS
 

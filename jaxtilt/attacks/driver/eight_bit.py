@@ -7,20 +7,19 @@ perturbation itself. A faint, dense change becomes a change of one level in its 
 which for a linear model is the shortest that the grid has.
 """
 
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 
 from jaxtilt.attacks.steps.thresholds import bisect, untied
 from jaxtilt.core.images import as_float
+from jaxtilt.core.shapes import Flag, Image, Scalar
+from jaxtilt.norms import ConvexNorm, Norm
 
 LEVELS = 255
 # What float32 may be off by, in levels.
 TOLERANCE = 1e-4
 
 
-def snap(image: jax.Array, origin: jax.Array, norm: str, epsilon: Any) -> jax.Array:
+def snap(image: Image, origin: Image, norm: Norm, epsilon: Scalar | None) -> Image:
     """The 8-bit image that stands for `image`, no further than `epsilon` from the 8-bit `origin`.
 
     A value that equals the origin's stays as it is, so the L0 distance never grows.
@@ -29,18 +28,18 @@ def snap(image: jax.Array, origin: jax.Array, norm: str, epsilon: Any) -> jax.Ar
     size = jnp.abs(delta)
     down = jnp.floor(size + TOLERANCE)
     rest = untied(jnp.where(size - down > TOLERANCE, size - down, 0))
-    reach = jnp.inf if epsilon is None else epsilon * LEVELS + TOLERANCE
-    if norm == "linf":
-        rest = jnp.where(down + 1 <= reach, rest, 0)
     missing = jnp.sum(size * (size - down))
-    room = reach**2 - jnp.sum(down**2)
+    reach = None
+    if epsilon is not None and isinstance(norm, ConvexNorm):
+        reach = epsilon * LEVELS + TOLERANCE
+        rest = jnp.where(down + 1 <= reach, rest, 0)
 
-    def fits(threshold: jax.Array) -> Any:
-        if norm != "l2" or epsilon is None:
+    def fits(threshold: Scalar) -> Flag:
+        if reach is None:
             return jnp.bool_(True)
-        return jnp.sum(jnp.where(rest > threshold, 2 * down + 1, 0)) <= room
+        return norm.length(down + (rest > threshold)) <= reach
 
-    def plenty(threshold: jax.Array) -> jax.Array:
+    def plenty(threshold: Scalar) -> Flag:
         return (jnp.sum(jnp.where(rest > threshold, size, 0)) >= missing) | ~fits(threshold)
 
     low, high = bisect(plenty, rest.max())

@@ -25,6 +25,7 @@ from jaxtilt.core.devices import data_mesh
 from jaxtilt.core.images import Array, as_float, checked
 from jaxtilt.core.labels import check_classes
 from jaxtilt.core.pixel_range import on_grid
+from jaxtilt.core.shapes import Images, ImagesLike, Key
 
 MIXES_BATCH = (
     "the classifier mixes the images of a batch, as BatchNorm does in training mode; "
@@ -33,10 +34,10 @@ MIXES_BATCH = (
 
 
 def attack(
-    key: jax.Array,
+    key: Key,
     method: Attack,
     classifier: Classifier,
-    images: Array,
+    images: ImagesLike,
     goal: Goal,
     *,
     judge: Classifier | None = None,
@@ -44,7 +45,7 @@ def attack(
     where: Array | None = None,
     start: Array | None = None,
     batch_size: int | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Outcome:
     """Attack any number of images on all devices, in bounded memory, with a progress bar.
 
@@ -72,7 +73,12 @@ def attack(
     images = np.asarray(checked(images))
     setting, _ = prepare(key, classifier, images, goal, judge=judge)
     outcome = Outcome.skipped(images, setting.real.classes)
-    options = {"where": where, "start": start, "batch_size": batch_size, "devices": devices}
+    options: dict[str, Any] = {
+        "where": where,
+        "start": start,
+        "batch_size": batch_size,
+        "devices": devices,
+    }
     for rows, part in in_parts(setting, method, images, goal, eight_bit=eight_bit, **options):
         outcome.put(rows, part)
     return outcome
@@ -85,10 +91,10 @@ def in_parts(
     goal: Goal,
     *,
     eight_bit: bool = False,
-    where: Any = None,
-    start: Any = None,
-    batch_size: Any = None,
-    devices: Any = None,
+    where: Array | None = None,
+    start: Array | None = None,
+    batch_size: int | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Iterator[host.Part]:
     """`attack` in a `prepare`d setting, as some rows and their outcome at a time."""
     setting = _with_method(setting, method, images, goal, eight_bit)
@@ -101,10 +107,10 @@ def in_parts(
 
 
 def perturb(
-    key: jax.Array,
+    key: Key,
     method: Attack,
     classifier: Classifier,
-    images: Array,
+    images: ImagesLike,
     goal: Goal,
     *,
     judge: Classifier | None = None,
@@ -137,9 +143,9 @@ def perturb(
 
 
 def prepare(
-    key: jax.Array,
+    key: Key,
     classifier: Classifier,
-    images: Any,
+    images: ImagesLike,
     goal: Goal,
     *,
     judge: Classifier | None = None,
@@ -187,7 +193,7 @@ def prepare(
 
 
 def _with_method(
-    setting: Setting, method: Attack, images: Any, goal: Goal, eight_bit: bool
+    setting: Setting, method: Attack, images: ImagesLike, goal: Goal, eight_bit: bool
 ) -> Setting:
     if not isinstance(method, Attack):
         raise TypeError("method must be an attack, such as jaxtilt.attacks.confidence_ascent()")
@@ -209,7 +215,7 @@ def _on_grid(images: np.ndarray) -> bool:
     return all(map(on_grid, np.array_split(images, len(images) // chunk_size(images) + 1)))
 
 
-def _mask(where: Any, images: Any) -> Any:
+def _mask(where: Any, images: ImagesLike) -> Any:
     if where is None:
         return np.ones(len(images), bool)
     where = where if traced(where) else np.asarray(where)
@@ -224,7 +230,7 @@ def _slots(batch_size: int | None, default: int) -> int:
 
 @partial(programs.jit, static_argnums=(0, 1))
 def _perturb(
-    slots: int, times: int | None, setting: Setting, images: Any, goal: Goal, status: Any
+    slots: int, times: int | None, setting: Setting, images: Images, goal: Goal, status: jax.Array
 ) -> Outcome:
     setting, images, goal = jax.lax.stop_gradient((setting, images, goal))
     numbers = jnp.arange(len(images), dtype=jnp.int32)

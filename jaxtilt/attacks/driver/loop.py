@@ -11,18 +11,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtilt.attacks.driver import eight_bit, verdict
 from jaxtilt.attacks.goals import Goal
-from jaxtilt.attacks.outcome import Outcome, Status
-from jaxtilt.attacks.protocol import Attack, PerImage, Problem
+from jaxtilt.attacks.outcome import NOT_ATTACKED, Outcome, Status
+from jaxtilt.attacks.protocol import Attack, PerImage, Probe, Problem, State
 from jaxtilt.classifiers.outputs import are_finite
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core import programs
 from jaxtilt.core.images import as_float, to_uint8
 from jaxtilt.core.pixel_range import on_grid
+from jaxtilt.core.shapes import Count, Flag, Image, Key, Logits, Scalar
 from jaxtilt.cpu.rewriting import in_loop, rewritten
-from jaxtilt.norms import length, project
+from jaxtilt.norms import as_norm, length, project
+from jaxtilt.norms.linf import LINF
 
 RUNNING = -1
 _INIT, _STEP, _MODEL, _JUDGE, _VERDICT = range(5)
@@ -33,18 +36,18 @@ MARGINAL = -1e30
 class Setting(NamedTuple):
     """What all examples share. `judge` is None when the classifier judges itself."""
 
-    key: jax.Array
+    key: Key
     method: Attack
     classifier: Snapshot
     judge: Snapshot | None
-    noise: jax.Array
+    noise: Scalar
 
     @property
     def real(self) -> Snapshot:
         """The model that decides success."""
         return self.classifier if self.judge is None else self.judge
 
-    def of(self, number: jax.Array) -> "Setting":
+    def of(self, number: Count) -> "Setting":
         """The setting of one example, with its own value of whatever is `PerImage`."""
 
         def own(leaf: Any) -> Any:
@@ -57,22 +60,22 @@ class Setting(NamedTuple):
 class Example(NamedTuple):
     """What stays fixed for one example. `number` is its place in the caller's batch."""
 
-    number: jax.Array
-    image: jax.Array
+    number: Count
+    image: Image
     goal: Goal
-    logits: jax.Array
-    slack: jax.Array
+    logits: Logits
+    slack: Scalar
 
 
 class Search(NamedTuple):
     """What changes for one example. `score` ranks `best`; minus infinity means none yet."""
 
-    state: Any
-    best: jax.Array
-    score: jax.Array
-    steps: jax.Array
-    gradients: jax.Array
-    blind: jax.Array
+    state: State
+    best: Image
+    score: Scalar
+    steps: Count
+    gradients: Count
+    blind: Count
     status: jax.Array
 
 
@@ -91,7 +94,7 @@ def start(
     """
 
     def one(
-        number: jax.Array, image: jax.Array, goal: Goal, status: jax.Array, first: Any
+        number: Count, image: Image, goal: Goal, status: jax.Array, first: Any
     ) -> tuple[Example, Search]:
         setting, zero = shared.of(number), jnp.int32(0)
         clean = _model(setting, number, -1)(image)
@@ -104,7 +107,7 @@ def start(
         if setting.method.eight_bit:
             valid &= on_grid(image)
         if (epsilon := setting.method.epsilon) is not None:
-            valid &= (epsilon >= 0) & ((epsilon <= 1) | (setting.method.norm != "linf"))
+            valid &= (epsilon >= 0) & ((epsilon <= 1) | (setting.method.norm != LINF.name))
         answers = are_finite(clean) & are_finite(seen).all()
         status = jnp.where((status == RUNNING) & ~answers, Status.INVALID_LOGITS, status)
         status = jnp.where(valid, status, Status.INVALID_INPUT)
@@ -151,7 +154,7 @@ def finish(shared: Setting, examples: Example, searches: Search, slots: int) -> 
 
         key = _key(setting, example.number, _VERDICT)
         seen = verdict.draws(setting.real, key, image, verdict.VERDICT_DRAWS)
-        success = (verdict.share_met(goal, seen) > 0.5) & (status < Status.SKIPPED)
+        success = (verdict.share_met(goal, seen) > 0.5) & ~jnp.isin(status, np.array(NOT_ATTACKED))
         claimed = (status == Status.ALREADY_MET) | (found & (not goal.maximize))
         status = jnp.select(
             [success & (status != Status.ALREADY_MET), ~success & claimed],
@@ -196,25 +199,17 @@ def _step(setting: Setting, example: Example, search: Search) -> Search:
     key = _key(setting, example.number, _STEP, search.steps)
     state, probe, done = method.step(key, problem, search.state)
 
-    if example.goal.maximize:
-        score, won = example.goal.objective(probe.logits), jnp.bool_(False)
-    else:
-        seen = probe.logits[None] if problem.judged is None else problem.judged
-        met = verdict.share_met(problem.goal, seen) == 1
-        barely = verdict.share_met(example.goal, seen) == 1
-        distance = _distance(method, tried, example.image)
-        score = jnp.select([met, barely], [-distance, MARGINAL], -jnp.inf)
-        won = met if method.epsilon is not None else score >= -method.enough
+    score, won = _score(method, example, problem, tried, probe)
     better = score > search.score
-
+    gradients = probe.gradient.size // tried.size
+    finite = jnp.asarray(probe.finite)
+    flat = ~probe.gradient.any() if gradients else jnp.bool_(False)
     broken = ~jnp.isfinite(state.image).all() | jnp.isnan(probe.logits).any()
-    flat = probe.gradient is not None and ~probe.gradient.any()
     reason = jnp.select(
-        [broken | ~jnp.asarray(probe.finite), jnp.asarray(flat), jnp.asarray(done)],
+        [broken | ~finite, flat, jnp.asarray(done)],
         [Status.NON_FINITE, Status.ZERO_GRADIENT, Status.GAVE_UP],
         Status.OUT_OF_STEPS,
     )
-    gradients = 0 if probe.gradient is None else probe.gradient.size // tried.size
     ends = won | done | broken | (search.steps + 1 >= method.steps)
     stepped = Search(
         state=_confine(method, state, example.image, tried),
@@ -222,7 +217,7 @@ def _step(setting: Setting, example: Example, search: Search) -> Search:
         score=jnp.where(better, score, search.score),
         steps=search.steps + 1,
         gradients=search.gradients + gradients,
-        blind=search.blind + gradients * (flat | ~jnp.asarray(probe.finite)),
+        blind=search.blind + gradients * (flat | ~finite),
         status=jnp.where(ends, reason, RUNNING),
     )
     running = search.status == RUNNING
@@ -231,7 +226,25 @@ def _step(setting: Setting, example: Example, search: Search) -> Search:
     )
 
 
-def _confine(method: Attack, state: Any, origin: jax.Array, fallback: jax.Array) -> Any:
+def _score(
+    method: Attack, example: Example, problem: Problem, tried: Image, probe: Probe
+) -> tuple[Scalar, Flag]:
+    """How good the point is, and whether it ends the search.
+
+    With `max_loss` the score is the loss, and nothing ends the search. Otherwise it is minus the
+    distance of a success: a bounded attack ends at its first, and any other at one near `enough`.
+    """
+    if example.goal.maximize:
+        return example.goal.objective(probe.logits), jnp.bool_(False)
+    seen = probe.logits[None] if problem.judged is None else problem.judged
+    firmly = verdict.share_met(problem.goal, seen) == 1
+    barely = verdict.share_met(example.goal, seen) == 1
+    distance = _distance(method, tried, example.image)
+    score = jnp.select([firmly, barely], [-distance, MARGINAL], -jnp.inf)
+    return score, firmly if method.epsilon is not None else score >= -method.enough
+
+
+def _confine(method: Attack, state: State, origin: Image, fallback: Image) -> Any:
     """The state with its next point made finite, within ε and inside [0, 1]."""
     image = jnp.where(jnp.isfinite(state.image), state.image, fallback).astype(jnp.float32)
     if method.epsilon is None:
@@ -239,44 +252,44 @@ def _confine(method: Attack, state: Any, origin: jax.Array, fallback: jax.Array)
     return state._replace(image=project(image, origin, method.norm, method.epsilon))
 
 
-def _shown(method: Attack, image: jax.Array, origin: jax.Array) -> jax.Array:
+def _shown(method: Attack, image: Image, origin: Image) -> jax.Array:
     """What the model sees for a point. The gradient passes straight through the rounding."""
     if not method.eight_bit:
         return image
     fixed = jax.lax.stop_gradient(image)
-    snapped = eight_bit.snap(jnp.clip(fixed, 0, 1), origin, method.norm, method.epsilon)
+    snapped = eight_bit.snap(jnp.clip(fixed, 0, 1), origin, as_norm(method.norm), method.epsilon)
     return snapped + (image - fixed)
 
 
-def _distance(method: Attack, image: jax.Array, origin: jax.Array) -> jax.Array:
+def _distance(method: Attack, image: Image, origin: Image) -> jax.Array:
     """Between 8-bit images it is counted in whole levels, so that 8/255 comes out as 8/255."""
     delta = image - origin
     return length(as_float(to_uint8(jnp.abs(delta))) if method.eight_bit else delta, method.norm)
 
 
-def _problem(setting: Setting, example: Example, count: jax.Array) -> Problem:
+def _problem(setting: Setting, example: Example, count: Count) -> Problem:
     method, goal = setting.method, _raised(example.goal, example.slack)
 
-    def model(image: jax.Array) -> jax.Array:
+    def model(image: Image) -> jax.Array:
         return _model(setting, example.number, count)(_shown(method, image, example.image))
 
     return Problem(model, example.image, example.logits, goal, count, method.steps, method.epsilon)
 
 
-def _model(setting: Setting, number: jax.Array, count: Any) -> Callable[[jax.Array], jax.Array]:
+def _model(setting: Setting, number: Count, count: Count | int) -> Callable[[jax.Array], jax.Array]:
     key = _key(setting, number, _MODEL, count)
     return lambda image: _logits(setting.classifier, image, key)
 
 
 @programs.jit
-def _logits(classifier: Snapshot, image: jax.Array, key: jax.Array) -> jax.Array:
+def _logits(classifier: Snapshot, image: Image, key: Key) -> jax.Array:
     def model(x: jax.Array) -> jax.Array:
         return classifier(x[None], key)[0]
 
     return rewritten(model, image)
 
 
-def _consult(setting: Setting, number: jax.Array, count: Any, image: jax.Array) -> jax.Array | None:
+def _consult(setting: Setting, number: Count, count: Count | int, image: Image) -> jax.Array | None:
     """The judge's logits for an image, a row per draw; None if they are the classifier's own."""
     if setting.judge is None and not setting.classifier.random:
         return None
@@ -284,11 +297,11 @@ def _consult(setting: Setting, number: jax.Array, count: Any, image: jax.Array) 
     return verdict.draws(setting.real, key, image, verdict.SEARCH_DRAWS)
 
 
-def _raised(goal: Any, slack: jax.Array) -> Goal:
-    return goal.replace(margin=goal.margin + slack)
+def _raised(goal: Goal, slack: Scalar) -> Goal:
+    return replace(goal, margin=goal.margin + slack)
 
 
-def _key(setting: Setting, number: jax.Array, use: int, count: Any = 0) -> jax.Array:
+def _key(setting: Setting, number: Count, use: int, count: Count | int = 0) -> jax.Array:
     """Keys follow from the example's number alone, so batching and sharding change nothing."""
     key = jax.random.fold_in(setting.key, number)
     return jax.random.fold_in(key, (count + 1) * (_VERDICT + 1) + use)

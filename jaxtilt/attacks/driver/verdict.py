@@ -11,6 +11,7 @@ from jaxtilt.classifiers.outputs import are_probabilities
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core import programs
 from jaxtilt.core.images import as_float
+from jaxtilt.core.shapes import Flag, Image, Key, Logits, Scalar
 
 SEARCH_DRAWS = 8
 VERDICT_DRAWS = 15
@@ -26,13 +27,13 @@ MASK_FACTOR = 8
 class Inspection(NamedTuple):
     """What a few forward passes tell about a classifier."""
 
-    noise: jax.Array
-    mixes_batch: jax.Array
-    probabilities: jax.Array
+    noise: Scalar
+    mixes_batch: Flag
+    probabilities: Flag
 
 
 @programs.jit
-def inspect(alone: Snapshot, together: Snapshot, key: jax.Array, images: jax.Array) -> Inspection:
+def inspect(alone: Snapshot, together: Snapshot, key: Key, images: jax.Array) -> Inspection:
     """Classify `INSPECTED` images in a batch, among other neighbours, and one at a time.
 
     `noise` is the largest change in a logit that rounding caused. It is measured because it
@@ -58,13 +59,13 @@ def inspect(alone: Snapshot, together: Snapshot, key: jax.Array, images: jax.Arr
     return Inspection(noise, mixes, are_probabilities(both) | sigmoid)
 
 
-def slack(clean: jax.Array, noise: jax.Array, resolution: float) -> jax.Array:
+def slack(clean: Logits, noise: Scalar, resolution: float) -> jax.Array:
     """The margin that a search aims for, so that its success holds in any other batch."""
     last_digit = resolution * jnp.abs(clean.max())
     return jnp.maximum(jnp.maximum(REORDERING * spread(clean), last_digit), NOISE_FACTOR * noise)
 
 
-def draws(judge: Snapshot, key: jax.Array, image: jax.Array, count: int) -> jax.Array:
+def draws(judge: Snapshot, key: Key, image: Image, count: int) -> jax.Array:
     """Logits for one image, a row per draw: `count` rows if the judge is randomised, else one."""
     if not judge.random:
         return judge(image[None])

@@ -9,10 +9,10 @@ import optax
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem, distance_setting
-from jaxtilt.attacks.steps.directions import BALLS, in_ball, steepest
 from jaxtilt.attacks.steps.losses import LOSSES, Loss, dlr
 from jaxtilt.checks import integer, one_of
-from jaxtilt.norms import project
+from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
+from jaxtilt.norms import ConvexNorm, as_convex_norm
 
 
 def apgd(
@@ -45,44 +45,42 @@ def apgd(
     steps, restarts = integer("steps", steps, 1), integer("restarts", restarts, 1)
     targets, names = integer("targets", targets, 1), [*LOSSES, "dlr"]
     index = names.index(one_of("loss", loss, names))
-    method = _Apgd(
-        steps, restarts, targets if loss == "dlr" else 1, index, one_of("norm", norm, BALLS)
-    )
+    method = _Apgd(steps, restarts, targets if loss == "dlr" else 1, index, as_convex_norm(norm))
     total = restarts * method.targets * (steps + 1) - 1
     return Attack.of(method, total, distance_setting("epsilon", epsilon, norm), norm)
 
 
 class _Point(NamedTuple):
-    image: jax.Array
-    direction: jax.Array
-    loss: jax.Array
+    image: Image
+    direction: Image
+    loss: Scalar
 
 
 class _State(NamedTuple):
     """`rises` counts since the last checkpoint, at which the best loss was `record`."""
 
-    image: jax.Array
-    previous: jax.Array
-    loss: jax.Array
+    image: Image
+    previous: Image
+    loss: Scalar
     best: _Point
-    step_size: jax.Array
-    checkpoint: jax.Array
-    period: jax.Array
-    rises: jax.Array
-    record: jax.Array
-    halved: jax.Array
+    step_size: Scalar
+    checkpoint: Count
+    period: Count
+    rises: Count
+    record: Scalar
+    halved: Flag
 
 
 @struct.dataclass
 class _Apgd:
-    steps: jax.Array
+    steps: Count
     restarts: int
     targets: int
     loss: int
-    norm: str = struct.field(pytree_node=False)
+    norm: ConvexNorm = struct.field(pytree_node=False)
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
-        x = problem.image + problem.epsilon * in_ball(key, problem.image.shape, self.norm)
+    def init(self, key: Key, problem: Problem) -> _State:
+        x = problem.image + problem.epsilon * self.norm.in_ball(key, problem.image.shape)
         period, lowest = self._share(22), jnp.float32(-jnp.inf)
         return _State(
             image=x,
@@ -97,9 +95,7 @@ class _Apgd:
             halved=jnp.bool_(True),
         )
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _State
-    ) -> tuple[_State, Probe, jax.Array]:
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
         goal = problem.goal
         run, count = jnp.divmod(problem.count, self.steps + 1)
         rivals = jnp.minimum(self.targets, 1 if goal.targeted else len(problem.logits) - 1)
@@ -108,21 +104,20 @@ class _Apgd:
         losses: list[Loss] = [*LOSSES.values(), partial(dlr, rival=rival)]
         function = partial(jax.lax.switch, self.loss, losses, goal)
         probe = problem.probe(function, state.image)
-        assert probe.gradient is not None
-        direction = steepest(probe.gradient, state.image, self.norm)
+        direction = self.norm.steepest(probe.gradient, state.image)
         here = _Point(state.image, direction, function(probe.logits))
         state, here = self._review(state, here, count)
 
         x = here.image
         ahead = x + state.step_size * here.direction
-        ahead = project(ahead, problem.image, self.norm, problem.epsilon)
+        ahead = self.norm.project(ahead, problem.image, problem.epsilon)
         image = jnp.where(count == 0, ahead, x + 0.75 * (ahead - x) + 0.25 * (x - state.previous))
         state = state._replace(image=image, previous=x)
         over, runs = count == self.steps, self.restarts * rivals
         state = optax.tree.where(over, self.init(key, problem), state)
         return state, probe, over & (run + 1 >= runs)
 
-    def _review(self, state: _State, here: _Point, count: jax.Array) -> tuple[_State, _Point]:
+    def _review(self, state: _State, here: _Point, count: Count) -> tuple[_State, _Point]:
         """Record a point and, at a checkpoint, judge the progress. Returns where to go on from."""
         best = optax.tree.where(here.loss > state.best.loss, here, state.best)
         rises = state.rises + (here.loss > state.loss)

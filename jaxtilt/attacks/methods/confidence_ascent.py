@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
-from jaxtilt.attacks.steps.directions import unblocked
 from jaxtilt.checks import integer, number
-from jaxtilt.norms import length, normalize
+from jaxtilt.core.shapes import Flag, Image, Key, Scalar
+from jaxtilt.norms import normalize
+from jaxtilt.norms.l2 import L2
+from jaxtilt.norms.vectors import unblocked
 
 
 def confidence_ascent(
@@ -40,41 +41,39 @@ def confidence_ascent(
 class _State(NamedTuple):
     """`outside` is the last point short of the goal; `inside` the first beyond it, if `crossed`."""
 
-    image: jax.Array
-    outside: jax.Array
-    shortfall: jax.Array
-    inside: jax.Array
-    excess: jax.Array
-    crossed: jax.Array
+    image: Image
+    outside: Image
+    shortfall: Scalar
+    inside: Image
+    excess: Scalar
+    crossed: Flag
 
 
-def _init(key: jax.Array, problem: Problem) -> _State:
+def _init(key: Key, problem: Problem) -> _State:
     x, zero = problem.image, jnp.float32(0)
     return _State(x, x, zero, x, zero, jnp.bool_(False))
 
 
 def _fixed_step(
-    step_size: jax.Array, key: jax.Array, problem: Problem, state: _State
-) -> tuple[_State, Probe, jax.Array]:
+    step_size: Scalar, key: Key, problem: Problem, state: _State
+) -> tuple[_State, Probe, Flag]:
     probe = problem.probe(problem.goal.objective, state.image)
-    assert probe.gradient is not None
     done = (problem.goal.surplus(probe.logits) > 0) | ~probe.gradient.any()
     return state._replace(image=state.image + step_size * normalize(probe.gradient)), probe, done
 
 
 def _adaptive_step(
-    pace: jax.Array, tolerance: jax.Array, key: jax.Array, problem: Problem, state: _State
-) -> tuple[_State, Probe, jax.Array]:
+    pace: Scalar, tolerance: Scalar, key: Key, problem: Problem, state: _State
+) -> tuple[_State, Probe, Flag]:
     x, goal = state.image, problem.goal
     probe = problem.probe(goal.objective, x)
-    assert probe.gradient is not None
     surplus = goal.surplus(probe.logits)
     met = surplus > 0
 
     free = unblocked(probe.gradient, x)
     direction = normalize(free)
     slope = jnp.sum(free * direction)
-    covered = length(x - problem.image)
+    covered = L2.length(x - problem.image)
     ahead = jnp.minimum(-surplus / slope, x.size**0.5 / 2)
     # The estimate is of first order, so a path that drags on gets a growing push over the line.
     push = tolerance * (covered + ahead) * jnp.maximum(0.5, problem.count / pace - 1)
@@ -84,7 +83,7 @@ def _adaptive_step(
     inside, excess = jnp.where(met, x, state.inside), jnp.where(met, surplus, state.excess)
     crossed = state.crossed | met
     # Bisect the last step where its chord meets the boundary, aiming just beyond it.
-    chord, allowed = length(inside - outside), tolerance * length(inside - problem.image)
+    chord, allowed = L2.length(inside - outside), tolerance * L2.length(inside - problem.image)
     beyond = excess / (excess + shortfall)
     back = jnp.clip(beyond - allowed / chord / 2, 0.05, 0.95)
     close = crossed & (beyond * chord <= allowed)

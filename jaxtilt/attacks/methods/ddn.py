@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
 from jaxtilt.attacks.steps.directions import any_direction, cosine
 from jaxtilt.checks import integer, number
+from jaxtilt.core.shapes import Image, Key, Scalar
 from jaxtilt.norms import normalize
+from jaxtilt.norms.l2 import L2
 
 
 def ddn(*, steps: int = 100, radius: float = 1.0, gamma: float = 0.05) -> Attack:
@@ -34,24 +35,23 @@ def ddn(*, steps: int = 100, radius: float = 1.0, gamma: float = 0.05) -> Attack
 
 
 class _State(NamedTuple):
-    image: jax.Array
-    radius: jax.Array
+    image: Image
+    radius: Scalar
 
 
 @struct.dataclass
 class _Ddn:
-    radius: jax.Array
-    gamma: jax.Array
+    radius: Scalar
+    gamma: Scalar
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
+    def init(self, key: Key, problem: Problem) -> _State:
         return _State(problem.image, self.radius)
 
-    def step(self, key: jax.Array, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
         x = problem.image
         probe = problem.probe(problem.goal.objective, state.image)
-        assert probe.gradient is not None
         met = problem.surplus(probe.logits) > 0
         radius = state.radius * jnp.where(met, 1 - self.gamma, 1 + self.gamma)
-        radius = jnp.minimum(radius, x.size**0.5)
+        radius = jnp.minimum(radius, L2.diameter(x.size))
         move = cosine(1, 0.01, problem.count / problem.steps) * any_direction(key, probe.gradient)
         return _State(x + radius * normalize(state.image - x + move), radius), probe, False

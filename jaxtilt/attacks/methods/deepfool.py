@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
-from jaxtilt.attacks.steps.directions import BALLS, steepest, trusted, unblocked
-from jaxtilt.checks import integer, number, one_of, static_integer
-from jaxtilt.norms import length
+from jaxtilt.attacks.steps.directions import trusted
+from jaxtilt.checks import integer, number, static_integer
+from jaxtilt.core.shapes import Flag, Image, Key, Logits, Scalar
+from jaxtilt.norms import ConvexNorm, as_convex_norm
+from jaxtilt.norms.vectors import unblocked
 
 
 def deepfool(
@@ -37,49 +39,46 @@ def deepfool(
         number("overshoot", overshoot, 0),
         number("pace", pace, 1),
         static_integer("rivals", rivals, 1),
-        one_of("norm", norm, BALLS),
+        as_convex_norm(norm),
     )
     return Attack.of(method, integer("steps", steps, 1), norm=norm)
 
 
 class _State(NamedTuple):
-    image: jax.Array
+    image: Image
 
 
 @struct.dataclass
 class _DeepFool:
-    overshoot: jax.Array
-    pace: jax.Array
+    overshoot: Scalar
+    pace: Scalar
     rivals: int = struct.field(pytree_node=False)
-    norm: str = struct.field(pytree_node=False)
+    norm: ConvexNorm = struct.field(pytree_node=False)
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
+    def init(self, key: Key, problem: Problem) -> _State:
         return _State(problem.image)
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _State
-    ) -> tuple[_State, Probe, jax.Array]:
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
         x, goal = state.image, problem.goal
 
-        def leads(logits: jax.Array) -> jax.Array:
+        def leads(logits: Logits) -> jax.Array:
             if goal.targeted or goal.confidence is not None:
                 return goal.surplus(logits)[None]
             own, others = goal.split(logits)
             return jax.lax.top_k(others, min(self.rivals, len(logits) - 1))[0] - own - goal.margin
 
-        def approach(lead: jax.Array, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
-            direction = unblocked(steepest(gradient, x, self.norm), x)
+        def approach(lead: Scalar, gradient: Image) -> tuple[jax.Array, jax.Array]:
+            direction = unblocked(self.norm.steepest(gradient, x), x)
             slope = jnp.sum(gradient * direction)
             return jnp.where(slope > 0, -lead / slope, jnp.inf), direction
 
         probe = problem.probe(leads, x)
-        assert probe.gradient is not None
         # A separate judge's verdict shifts all the boundaries alike.
         surplus, own = problem.surplus(probe.logits), leads(probe.logits)
         distances, directions = jax.vmap(approach)(own - own[0] + surplus, probe.gradient)
         ahead, direction = distances.min(), directions[distances.argmin()]
         done = (surplus > 0) | jnp.isinf(ahead)
-        covered = length(x - problem.image, self.norm)
+        covered = self.norm.length(x - problem.image)
         ahead = trusted(ahead, x, self.norm)
         size = (1 + self.overshoot) * jnp.minimum(ahead, (covered + ahead) / self.pace)
         # Without this small push, steps that shrink with the gap may never close it.

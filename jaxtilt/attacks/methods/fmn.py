@@ -2,14 +2,16 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
-from jaxtilt.attacks.steps.directions import BALLS, cosine, unblocked
-from jaxtilt.checks import integer, number, one_of
-from jaxtilt.norms import length, normalize, project
+from jaxtilt.attacks.steps.directions import cosine
+from jaxtilt.checks import integer, number
+from jaxtilt.core.shapes import Image, Key, Scalar
+from jaxtilt.norms import ConvexNorm, as_convex_norm, normalize
+from jaxtilt.norms.linf import LINF
+from jaxtilt.norms.vectors import unblocked
 
 
 def fmn(
@@ -33,44 +35,43 @@ def fmn(
         gamma: the first γ; the last is 0.001.
     """
     if step_size is None:
-        step_size = 1 if norm == "l2" else 10
+        step_size = 10 if as_convex_norm(norm) is LINF else 1
     method = _Fmn(
         number("step_size", step_size, 0, strict=True),
         number("gamma", gamma, 0, 1, strict=True),
-        one_of("norm", norm, BALLS),
+        as_convex_norm(norm),
     )
     return Attack.of(method, integer("steps", steps, 1), norm=norm)
 
 
 class _State(NamedTuple):
-    image: jax.Array
-    radius: jax.Array
-    best: jax.Array
+    image: Image
+    radius: Scalar
+    best: Scalar
 
 
 @struct.dataclass
 class _Fmn:
-    step_size: jax.Array
-    gamma: jax.Array
-    norm: str = struct.field(pytree_node=False)
+    step_size: Scalar
+    gamma: Scalar
+    norm: ConvexNorm = struct.field(pytree_node=False)
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
+    def init(self, key: Key, problem: Problem) -> _State:
         return _State(problem.image, jnp.float32(jnp.inf), jnp.float32(jnp.inf))
 
-    def step(self, key: jax.Array, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
         x, progress = problem.image, problem.count / problem.steps
         probe = problem.probe(problem.goal.surplus, state.image)
-        assert probe.gradient is not None
-        surplus, distance = problem.surplus(probe.logits), length(state.image - x, self.norm)
+        surplus, distance = problem.surplus(probe.logits), self.norm.length(state.image - x)
         met = surplus > 0
         best = jnp.where(met, jnp.minimum(distance, state.best), state.best)
 
         free = unblocked(probe.gradient, state.image)
-        slope = jnp.sum(free * (normalize(free) if self.norm == "l2" else jnp.sign(free)))
+        slope = jnp.sum(free * self.norm.steepest(free, state.image))
         gamma = cosine(self.gamma, 0.001, progress)
         wider = (1 + gamma) * jnp.where(best < jnp.inf, state.radius, distance - surplus / slope)
         radius = jnp.where(met, jnp.minimum((1 - gamma) * state.radius, best), wider)
-        radius = jnp.fmin(radius, length(jnp.ones_like(x), self.norm))
+        radius = jnp.fmin(radius, self.norm.diameter(x.size))
 
         move = self.step_size * cosine(1, 0.01, progress) * normalize(free)
-        return _State(project(state.image + move, x, self.norm, radius), radius, best), probe, False
+        return _State(self.norm.project(state.image + move, x, radius), radius, best), probe, False

@@ -1,15 +1,16 @@
 """JSMA: change the most salient pair of values at each step."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 
-from jaxtilt.attacks.protocol import Attack, Probe, Problem
+from jaxtilt.attacks.protocol import UNCAPPED, Attack, Probe, Problem
 from jaxtilt.checks import integer, number, one_of, traced
-from jaxtilt.norms import length, normalize
+from jaxtilt.core.shapes import Flag, Image, Key, Logits, Scalar
+from jaxtilt.norms import normalize
+from jaxtilt.norms.l0 import L0
 
 
 def jsma(
@@ -35,7 +36,7 @@ def jsma(
     theta = number("theta", theta, -1, 1)
     if not traced(theta) and theta == 0:
         raise ValueError("theta must not be 0")
-    limit = np.float32(np.inf) if budget is None else number("budget", integer("budget", budget))
+    limit = number("budget", UNCAPPED if budget is None else integer("budget", budget))
     method = _Jsma(theta, limit, one_of("on", on, ("logits", "probabilities")))
     return Attack.of(method, integer("steps", steps, 1), norm="l0")
 
@@ -67,24 +68,22 @@ def salient_pair(a: jax.Array, b: jax.Array, allowed: jax.Array) -> tuple[jax.Ar
 
 
 class _State(NamedTuple):
-    image: jax.Array
+    image: Image
 
 
 @struct.dataclass
 class _Jsma:
-    theta: jax.Array
-    budget: Any
+    theta: Scalar
+    budget: Scalar
     on: str = struct.field(pytree_node=False)
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
+    def init(self, key: Key, problem: Problem) -> _State:
         return _State(problem.image)
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _State
-    ) -> tuple[_State, Probe, jax.Array]:
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
         x, goal = state.image, problem.goal
 
-        def gains(logits: jax.Array) -> jax.Array:
+        def gains(logits: Logits) -> jax.Array:
             """What has to rise. It is one output wherever the others' sum mirrors it."""
             outputs = logits if self.on == "logits" else jax.nn.softmax(logits)
             own, others = goal.split(outputs)
@@ -96,12 +95,11 @@ class _Jsma:
             return (rising - falling)[None] if len(logits) == 2 else jnp.stack([rising, -falling])
 
         probe = problem.probe(gains, x)
-        assert probe.gradient is not None
         slopes = jnp.sign(self.theta) * probe.gradient.reshape(-1, x.size)
         # A value that is all but saturated, as much of MNIST's ink is, would count and do nothing.
         allowed = jnp.where(self.theta > 0, 1 - x, x).ravel() > jnp.abs(self.theta) / 100
         pair, found = salient_pair(slopes[0], slopes[-1], allowed)
         image = x.ravel().at[pair].add(self.theta).reshape(x.shape)
-        spent = length(image - problem.image, "l0") > self.budget
+        spent = L0.length(image - problem.image) > self.budget
         done = (problem.surplus(probe.logits) > 0) | ~found | spent
         return _State(jnp.where(done, x, image)), probe, done

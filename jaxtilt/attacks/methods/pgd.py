@@ -1,17 +1,17 @@
 """Fixed steps of steepest ascent within an ε ball: FGSM, BIM and PGD."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem, distance_setting
-from jaxtilt.attacks.steps.directions import BALLS, in_ball, steepest
 from jaxtilt.attacks.steps.losses import LOSSES
 from jaxtilt.checks import integer, number, one_of, static_integer, traced
+from jaxtilt.core.shapes import Count, Image, Key, Scalar
+from jaxtilt.norms import ConvexNorm, as_convex_norm
 
 
 def fgsm(epsilon: float, norm: str = "linf", *, loss: str = "log_odds") -> Attack:
@@ -83,10 +83,12 @@ def pgd(
     if centred and restarts > 1:
         raise ValueError("restarts need a random start, or they would all be the same run")
     method = _Pgd(
-        step_size=np.float32(-1) if step_size is None else distance_setting("step_size", step_size),
+        step_size=number("step_size", -1)
+        if step_size is None
+        else distance_setting("step_size", step_size),
         steps=steps,
         spread=None if centred else spread,
-        norm=one_of("norm", norm, BALLS),
+        norm=as_convex_norm(norm),
         loss=one_of("loss", loss, LOSSES),
         restarting=restarts > 1,
     )
@@ -95,32 +97,31 @@ def pgd(
 
 
 class _State(NamedTuple):
-    image: jax.Array
+    image: Image
 
 
 @struct.dataclass
 class _Pgd:
     """A negative `step_size` follows ε. It is not None, so that either shares one program."""
 
-    step_size: Any
-    steps: jax.Array
-    spread: jax.Array | None
-    norm: str = struct.field(pytree_node=False)
+    step_size: Scalar
+    steps: Count
+    spread: Scalar | None
+    norm: ConvexNorm = struct.field(pytree_node=False)
     loss: str = struct.field(pytree_node=False)
     restarting: bool = struct.field(pytree_node=False)
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
+    def init(self, key: Key, problem: Problem) -> _State:
         if self.spread is None:
             return _State(problem.image)
-        offset = in_ball(key, problem.image.shape, self.norm)
+        offset = self.norm.in_ball(key, problem.image.shape)
         return _State(problem.image + self.spread * problem.epsilon * offset)
 
-    def step(self, key: jax.Array, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
         probe = problem.probe(partial(LOSSES[self.loss], problem.goal), state.image)
-        assert probe.gradient is not None
         usual = problem.epsilon * jnp.maximum(0.25, 2.5 / self.steps)
         size = jnp.where(self.step_size < 0, usual, self.step_size)
-        image = state.image + size * steepest(probe.gradient, state.image, self.norm)
+        image = state.image + size * self.norm.steepest(probe.gradient, state.image)
         if self.restarting:
             over = problem.count % (self.steps + 1) == self.steps
             image = jnp.where(over, self.init(key, problem).image, image)

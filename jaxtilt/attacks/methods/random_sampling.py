@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem, distance_setting
-from jaxtilt.attacks.steps.directions import BALLS, in_ball, on_sphere
-from jaxtilt.checks import integer, one_of
+from jaxtilt.checks import integer
+from jaxtilt.core.shapes import Image, Key
+from jaxtilt.norms import ConvexNorm, as_convex_norm
 
 
 def random_sampling(
@@ -24,24 +24,24 @@ def random_sampling(
         steps: the most queries for one image.
         interior: draw uniformly from the whole ball instead.
     """
-    method = _Sampling(one_of("norm", norm, BALLS), bool(interior))
+    method = _Sampling(as_convex_norm(norm), bool(interior))
     return Attack.of(
         method, integer("steps", steps, 1), distance_setting("epsilon", epsilon, norm), norm
     )
 
 
 class _State(NamedTuple):
-    image: jax.Array
+    image: Image
 
 
 @struct.dataclass
 class _Sampling:
-    norm: str = struct.field(pytree_node=False)
+    norm: ConvexNorm = struct.field(pytree_node=False)
     interior: bool = struct.field(pytree_node=False)
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
-        draw = in_ball if self.interior else on_sphere
-        return _State(problem.image + problem.epsilon * draw(key, problem.image.shape, self.norm))
+    def init(self, key: Key, problem: Problem) -> _State:
+        draw = self.norm.in_ball if self.interior else self.norm.on_sphere
+        return _State(problem.image + problem.epsilon * draw(key, problem.image.shape))
 
-    def step(self, key: jax.Array, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
         return self.init(key, problem), problem.query(state.image), False

@@ -1,6 +1,6 @@
 """σ-zero: descend a smooth stand-in for the L0 norm, and drop the values that stay small."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,9 @@ from flax import struct
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
 from jaxtilt.attacks.steps.directions import cosine
 from jaxtilt.checks import integer, number
-from jaxtilt.norms import length
+from jaxtilt.core.shapes import Flag, Image, Key, Scalar
+from jaxtilt.norms.l0 import L0
+from jaxtilt.norms.linf import LINF
 
 _ADAM = optax.scale_by_adam()
 
@@ -41,34 +43,31 @@ def sigma_zero(
 
 
 class _State(NamedTuple):
-    image: jax.Array
-    threshold: jax.Array
-    adam: Any
+    image: Image
+    threshold: Scalar
+    adam: optax.OptState
 
 
 @struct.dataclass
 class _SigmaZero:
-    step_size: jax.Array
-    sigma: jax.Array
-    threshold: jax.Array
+    step_size: Scalar
+    sigma: Scalar
+    threshold: Scalar
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
+    def init(self, key: Key, problem: Problem) -> _State:
         return _State(problem.image, self.threshold, _ADAM.init(problem.image))
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _State
-    ) -> tuple[_State, Probe, jax.Array]:
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
         x, delta = problem.image, state.image - problem.image
         probe = problem.probe(problem.goal.surplus, state.image)
-        assert probe.gradient is not None
         met = problem.surplus(probe.logits) > 0
         gradient = jax.grad(lambda d: jnp.mean(d**2 / (d**2 + self.sigma)))(delta)
         gradient -= jnp.where(met, 0, probe.gradient)
-        peak = length(gradient, "linf")
+        peak = LINF.length(gradient)
         update, adam = _ADAM.update(gradient / jnp.where(peak > 0, peak, 1), state.adam)
 
         rate = self.step_size * cosine(1, 0.1, problem.count / problem.steps)
         threshold = jnp.clip(state.threshold + jnp.where(met, 0.01, -0.01) * rate, 0, 1)
         image = jnp.clip(state.image - rate * update, 0, 1)
         image = jnp.where(jnp.abs(image - x) < threshold, x, image)
-        return _State(image, threshold, adam), probe, met & (length(delta, "l0") == 1)
+        return _State(image, threshold, adam), probe, met & (L0.length(delta) == 1)

@@ -1,16 +1,17 @@
 """Turn an attack with a fixed ε into one that looks for each image's smallest ε."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxtilt.attacks.protocol import UNCAPPED, Attack, PerImage, Probe, Problem
+from jaxtilt.attacks.protocol import UNCAPPED, Attack, PerImage, Probe, Problem, State
 from jaxtilt.checks import integer, number
-from jaxtilt.norms import length, project
+from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
+from jaxtilt.norms import Norm, as_norm
 
 
 def smallest_epsilon(method: Attack, *, growth: float = 2, bisections: int = 6) -> Attack:
@@ -35,34 +36,36 @@ def smallest_epsilon(method: Attack, *, growth: float = 2, bisections: int = 6) 
 class _State(NamedTuple):
     """The run at `epsilon` is `age` steps old. `low` has failed, and `high` has succeeded."""
 
-    image: jax.Array
-    inner: Any
-    age: jax.Array
-    epsilon: jax.Array
-    low: jax.Array
-    high: jax.Array
-    bisected: jax.Array
+    image: Image
+    inner: State
+    age: Count
+    epsilon: Scalar
+    low: Scalar
+    high: Scalar
+    bisected: Count
 
 
 @struct.dataclass
 class _Search:
     method: Attack
-    growth: jax.Array
-    bisections: jax.Array
+    growth: Scalar
+    bisections: Count
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
+    @property
+    def norm(self) -> Norm:
+        return as_norm(self.method.norm)
+
+    def init(self, key: Key, problem: Problem) -> _State:
         epsilon, zero = jnp.asarray(self.method.epsilon), jnp.int32(0)
         image, inner = self._begin(key, problem, epsilon)
         return _State(image, inner, zero, epsilon, jnp.float32(0), jnp.float32(jnp.inf), zero)
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _State
-    ) -> tuple[_State, Probe, jax.Array]:
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
         step_key, begin_key = jax.random.split(key)
         bounded = replace(problem, count=state.age, steps=self.method.steps, epsilon=state.epsilon)
         inner = state.inner._replace(image=state.image)
         inner, probe, gave_up = self.method.step(step_key, bounded, inner)
-        image = project(inner.image, problem.image, self.method.norm, state.epsilon)
+        image = self.norm.project(inner.image, problem.image, state.epsilon)
         onwards = state._replace(image=image, inner=inner, age=state.age + 1)
 
         won = problem.surplus(probe.logits) > 0
@@ -76,11 +79,11 @@ class _Search:
         afresh = _State(*begun, jnp.int32(0), epsilon, low, high, state.bisected + found)
 
         over = won | gave_up | (state.age >= self.method.steps)
-        widest = length(jnp.ones_like(image), self.method.norm)
+        widest = self.norm.diameter(image.size)
         done = over & jnp.where(found, state.bisected >= self.bisections, low >= widest)
         return optax.tree.where(over, afresh, onwards), probe, done
 
-    def _begin(self, key: jax.Array, problem: Problem, epsilon: jax.Array) -> tuple[jax.Array, Any]:
+    def _begin(self, key: Key, problem: Problem, epsilon: Scalar) -> tuple[Image, State]:
         bounded = replace(problem, count=jnp.int32(0), steps=self.method.steps, epsilon=epsilon)
         inner = self.method.init(key, bounded)
-        return project(inner.image, problem.image, self.method.norm, epsilon), inner
+        return self.norm.project(inner.image, problem.image, epsilon), inner

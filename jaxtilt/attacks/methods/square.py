@@ -9,12 +9,16 @@ import numpy as np
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem, distance_setting
-from jaxtilt.attacks.steps.directions import BALLS
 from jaxtilt.checks import integer, number, one_of
-from jaxtilt.norms import normalize
+from jaxtilt.core.shapes import Image, Key, Scalar
+from jaxtilt.norms import Norm, as_norm, normalize
+from jaxtilt.norms.l2 import L2
+from jaxtilt.norms.linf import LINF
 
 # The queries after which the squares' area halves.
 HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000])
+# The norms that the paper has a search for.
+SQUARE_NORMS = (LINF.name, L2.name)
 
 
 def square(epsilon: float, norm: str = "linf", *, steps: int = 5000, area: float = 0.8) -> Attack:
@@ -34,16 +38,16 @@ def square(epsilon: float, norm: str = "linf", *, steps: int = 5000, area: float
         steps: the most queries for one image.
         area: the share of the image that the first squares cover.
     """
-    method = _Square(number("area", area, 0, 1), one_of("norm", norm, BALLS))
+    method = _Square(number("area", area, 0, 1), as_norm(one_of("norm", norm, SQUARE_NORMS)))
     return Attack.of(
         method, integer("steps", steps, 1), distance_setting("epsilon", epsilon, norm), norm
     )
 
 
 class _State(NamedTuple):
-    image: jax.Array
-    best: jax.Array
-    loss: jax.Array
+    image: Image
+    best: Image
+    loss: Scalar
 
 
 class _Window(NamedTuple):
@@ -61,19 +65,19 @@ class _Window(NamedTuple):
 
 @struct.dataclass
 class _Square:
-    area: jax.Array
-    norm: str = struct.field(pytree_node=False)
+    area: Scalar
+    norm: Norm = struct.field(pytree_node=False)
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
+    def init(self, key: Key, problem: Problem) -> _State:
         x = _picture(problem.image)
-        if self.norm == "linf":
+        if self.norm is LINF:
             start = jax.random.rademacher(key, (1, *x.shape[1:]), jnp.float32)
         else:
             start = normalize(_tiles(key, x.shape))
         image = (x + problem.epsilon * start).reshape(problem.image.shape)
         return _State(image, problem.image, jnp.float32(-jnp.inf))
 
-    def step(self, key: jax.Array, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
         probe, goal = problem.query(state.image), problem.goal
         loss = (goal.objective if goal.targeted or goal.maximize else goal.surplus)(probe.logits)
         better = loss > state.loss
@@ -81,20 +85,20 @@ class _Square:
 
         x = _picture(problem.image)
         area = self.area * 0.5 ** (problem.count > HALVINGS).sum()
-        propose = _repaint if self.norm == "linf" else _move_mass
+        propose = _repaint if self.norm is LINF else _move_mass
         draws = jax.random.uniform(key, (5 + x.shape[2],), jnp.float32)
         image = propose(draws, x, _picture(best), area, problem.epsilon).reshape(best.shape)
         return _State(image, best, jnp.where(better, loss, state.loss)), probe, False
 
 
-def _picture(image: jax.Array) -> jax.Array:
+def _picture(image: Image) -> jax.Array:
     """Any example as rows, columns and channels. A vector is a single row."""
     if image.ndim < 3:
         return image.reshape(-1, image.shape[-1], 1)
     return image.reshape(-1, *image.shape[-2:])
 
 
-def _window(place: jax.Array, shape: tuple[int, ...], area: jax.Array, odd: bool) -> _Window:
+def _window(place: jax.Array, shape: tuple[int, ...], area: Scalar, odd: bool) -> _Window:
     """A window at `place`, two uniform numbers; a square if the image has room for one."""
     pixels = area * shape[0] * shape[1]
     side = jnp.round(jnp.sqrt(pixels))
@@ -107,7 +111,7 @@ def _window(place: jax.Array, shape: tuple[int, ...], area: jax.Array, odd: bool
 
 
 def _repaint(
-    draws: jax.Array, x: jax.Array, best: jax.Array, area: jax.Array, epsilon: jax.Array
+    draws: jax.Array, x: Image, best: jax.Array, area: Scalar, epsilon: Scalar
 ) -> jax.Array:
     inside = _window(draws[:2], x.shape, area, odd=False).mask()
     paint = jnp.where(draws[5:] < 0.5, -epsilon, epsilon)[None, None]
@@ -117,7 +121,7 @@ def _repaint(
 
 
 def _move_mass(
-    draws: jax.Array, x: jax.Array, best: jax.Array, area: jax.Array, epsilon: jax.Array
+    draws: jax.Array, x: Image, best: jax.Array, area: Scalar, epsilon: Scalar
 ) -> jax.Array:
     delta = best - x
     to, source = (_window(place, x.shape, area, odd=True) for place in (draws[:2], draws[2:4]))
@@ -145,7 +149,7 @@ def _bump(window: _Window) -> jax.Array:
     return jnp.where(window.mask(), jnp.where(upper, level, -level), 0).astype(jnp.float32)
 
 
-def _tiles(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+def _tiles(key: Key, shape: tuple[int, ...]) -> jax.Array:
     """About five by five bumps, each with a random sign per channel."""
     height, width = (math.ceil(side / 5) for side in shape[:2])
     rows, columns = (jnp.asarray(axis) for axis in np.ogrid[: shape[0], : shape[1]])

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxtilt.attacks.goals import Goal
+from jaxtilt.core.shapes import Count, Logits, Scalar
 
-Loss = Callable[[Goal, jax.Array], jax.Array]
+Loss = Callable[[Goal, Logits], Scalar]
 
 # A class that trails by more than this many times the winner's lead may be masked.
 FARTHEST_RIVAL = 16
@@ -15,18 +16,18 @@ FARTHEST_RIVAL = 16
 MASKED_BEYOND = 1e15
 
 
-def spread(logits: jax.Array) -> jax.Array:
+def spread(logits: Logits) -> Scalar:
     """The scale of one image's logits: their range, less what masking a class adds to it."""
     first, second = jax.lax.top_k(logits, 2)[0]
     return jnp.nan_to_num(jnp.minimum(jnp.ptp(logits), FARTHEST_RIVAL * (first - second)), posinf=0)
 
 
-def log_odds(goal: Goal, logits: jax.Array) -> jax.Array:
+def log_odds(goal: Goal, logits: Logits) -> Scalar:
     """The cross-entropy's direction, from a form that does not saturate."""
     return goal.objective(logits)
 
 
-def cross_entropy(goal: Goal, logits: jax.Array) -> jax.Array:
+def cross_entropy(goal: Goal, logits: Logits) -> Scalar:
     """The cross-entropy as it is usually written.
 
     In float32 its gradient loses the label's term once that logit leads by 17, and is exactly zero
@@ -38,12 +39,12 @@ def cross_entropy(goal: Goal, logits: jax.Array) -> jax.Array:
     return log_probability if goal.targeted else -log_probability
 
 
-def margin(goal: Goal, logits: jax.Array) -> jax.Array:
+def margin(goal: Goal, logits: Logits) -> Scalar:
     """The difference of logits of Carlini and Wagner (2017)."""
     return goal.surplus(logits)
 
 
-def dlr(goal: Goal, logits: jax.Array, rival: jax.Array) -> jax.Array:
+def dlr(goal: Goal, logits: Logits, rival: Count) -> Scalar:
     """The targeted difference of logits ratio, ``(z_t - z_y) / (z_(1) - (z_(3) + z_(4)) / 2)``.
 
     t is `rival` and y the label; for a targeted goal, t is the target and y its strongest rival.

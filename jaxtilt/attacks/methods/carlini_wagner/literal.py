@@ -9,10 +9,14 @@ from flax import struct
 
 from jaxtilt.attacks.methods.carlini_wagner import tanh_adam
 from jaxtilt.attacks.methods.carlini_wagner.tanh_adam import Descent
-from jaxtilt.attacks.methods.carlini_wagner.warm import by_unit, check_per_pixel, ranks
+from jaxtilt.attacks.methods.carlini_wagner.warm import by_unit, published_norm
 from jaxtilt.attacks.protocol import UNCAPPED, Attack, Probe, Problem
-from jaxtilt.checks import integer, number, one_of
-from jaxtilt.norms import NORMS, length
+from jaxtilt.checks import integer, number
+from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
+from jaxtilt.norms import Norm
+from jaxtilt.norms.l2 import L2
+from jaxtilt.norms.linf import LINF
+from jaxtilt.norms.vectors import ranks
 
 # Steps for each c, values of c, learning rate and first c, as in the authors' code.
 PUBLISHED = {
@@ -50,7 +54,7 @@ def carlini_wagner_literal(
         constant: the first c; by default 0.001, and 0.00001 in L∞.
         per_pixel: as for `carlini_wagner`.
     """
-    check_per_pixel(per_pixel, one_of("norm", norm, NORMS))
+    measure = published_norm(norm, per_pixel)
     given = zip((steps, searches, learning_rate, constant), PUBLISHED[norm], strict=True)
     run, runs, rate, first = (published if value is None else value for value, published in given)
     schedule = _Schedule(
@@ -59,45 +63,44 @@ def carlini_wagner_literal(
         number("learning_rate", rate, 0, strict=True),
         number("constant", first, 0, strict=True),
     )
-    if norm == "l2":
+    if measure is L2:
         return Attack.of(_Bisection(schedule), schedule.steps * schedule.searches, norm=norm)
-    return Attack.of(_Tightening(schedule, norm, bool(per_pixel)), UNCAPPED, norm=norm)
+    return Attack.of(_Tightening(schedule, measure, bool(per_pixel)), UNCAPPED, norm=norm)
 
 
 class _Schedule(NamedTuple):
-    steps: jax.Array
-    searches: jax.Array
-    learning_rate: jax.Array
-    constant: jax.Array
+    steps: Count
+    searches: Count
+    learning_rate: Scalar
+    constant: Scalar
 
 
 class _Run(NamedTuple):
     """Adam's progress with one c. `checked` is the loss when it was last looked at."""
 
     descent: Descent
-    age: jax.Array
-    checked: jax.Array
-    succeeded: jax.Array
+    age: Count
+    checked: Scalar
+    succeeded: Flag
 
 
-def _begin(image: jax.Array) -> _Run:
+def _begin(image: Image) -> _Run:
     return _Run(tanh_adam.begin(image), jnp.int32(0), jnp.float32(jnp.inf), jnp.bool_(False))
 
 
-def _hinge(problem: Problem, image: jax.Array) -> tuple[Probe, jax.Array, jax.Array]:
+def _hinge(problem: Problem, image: Image) -> tuple[Probe, jax.Array, jax.Array]:
     """The probe, and the value and gradient of ``max(f, -κ) + κ``."""
     probe = problem.probe(problem.goal.surplus, image)
-    assert probe.gradient is not None
     shortfall = jnp.maximum(-problem.surplus(probe.logits), 0)
     return probe, shortfall, jnp.where(shortfall > 0, -probe.gradient, 0)
 
 
 class _Bracket(NamedTuple):
-    image: jax.Array
+    image: Image
     run: _Run
-    c: jax.Array
-    low: jax.Array
-    high: jax.Array
+    c: Scalar
+    low: Scalar
+    high: Scalar
     searched: jax.Array
 
 
@@ -105,13 +108,11 @@ class _Bracket(NamedTuple):
 class _Bisection:
     schedule: _Schedule
 
-    def init(self, key: jax.Array, problem: Problem) -> _Bracket:
+    def init(self, key: Key, problem: Problem) -> _Bracket:
         x, c = problem.image, self.schedule.constant
         return _Bracket(x, _begin(x), c, jnp.float32(0), jnp.float32(jnp.inf), jnp.int32(0))
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _Bracket
-    ) -> tuple[_Bracket, Probe, jax.Array]:
+    def step(self, key: Key, problem: Problem, state: _Bracket) -> tuple[_Bracket, Probe, Flag]:
         x, delta, run, c = problem.image, state.image - problem.image, state.run, state.c
         probe, shortfall, gradient = _hinge(problem, state.image)
         loss = jnp.sum(delta**2) + c * shortfall
@@ -136,36 +137,34 @@ class _Bisection:
 class _Limits(NamedTuple):
     """L∞ lowers `tau`, and L0 shrinks `free`, a mask of units."""
 
-    image: jax.Array
+    image: Image
     descent: Descent
-    age: jax.Array
-    failures: jax.Array
-    tau: jax.Array
+    age: Count
+    failures: Count
+    tau: Scalar
     free: jax.Array
 
 
 @struct.dataclass
 class _Tightening:
     schedule: _Schedule
-    norm: str = struct.field(pytree_node=False)
+    norm: Norm = struct.field(pytree_node=False)
     per_pixel: bool = struct.field(pytree_node=False)
 
-    def init(self, key: jax.Array, problem: Problem) -> _Limits:
+    def init(self, key: Key, problem: Problem) -> _Limits:
         x, zero = problem.image, jnp.int32(0)
         free = jnp.ones(by_unit(x, self.per_pixel).shape, bool)
         return _Limits(x, tanh_adam.begin(x), zero, zero, jnp.float32(1), free)
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _Limits
-    ) -> tuple[_Limits, Probe, jax.Array]:
+    def step(self, key: Key, problem: Problem, state: _Limits) -> tuple[_Limits, Probe, Flag]:
         x, delta = problem.image, state.image - problem.image
         probe, shortfall, gradient = _hinge(problem, state.image)
         c, won = self.schedule.constant * 2.0**state.failures, shortfall == 0
-        if self.norm == "linf":
+        if self.norm is LINF:
             excess = jnp.maximum(jnp.abs(delta) - state.tau, 0)
             penalty = jnp.sign(delta) * (excess > 0)
             won &= excess.sum() < 1e-4 * c
-            tighter = state._replace(tau=0.9 * jnp.minimum(state.tau, length(delta, "linf")))
+            tighter = state._replace(tau=0.9 * jnp.minimum(state.tau, LINF.length(delta)))
         else:
             penalty = 2 * delta
             tighter = state._replace(free=self._freeze(state.free, delta, probe))
@@ -185,9 +184,8 @@ class _Tightening:
         done |= (problem.count == 0) & ~gradient.any()
         return state._replace(image=image), probe, done
 
-    def _freeze(self, free: jax.Array, delta: jax.Array, probe: Probe) -> jax.Array:
+    def _freeze(self, free: jax.Array, delta: Image, probe: Probe) -> jax.Array:
         """Up to 0.3 √changed units, ending with the first whose importance is above 0.01."""
-        assert probe.gradient is not None
         change = by_unit(delta, self.per_pixel)
         importance = jnp.where(free, change * by_unit(probe.gradient, self.per_pixel), jnp.inf)
         most = jnp.maximum(0.3 * jnp.sqrt(jnp.sum(change >= 1e-4)), 1)

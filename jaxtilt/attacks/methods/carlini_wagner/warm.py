@@ -10,9 +10,19 @@ from flax import struct
 from jaxtilt.attacks.methods.carlini_wagner import tanh_adam
 from jaxtilt.attacks.methods.carlini_wagner.tanh_adam import Descent
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
-from jaxtilt.attacks.steps.directions import cosine, steepest, trusted, unblocked
+from jaxtilt.attacks.steps.directions import cosine, trusted
 from jaxtilt.checks import integer, one_of
-from jaxtilt.norms import NORMS, length, normalize
+from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
+from jaxtilt.norms import ConvexNorm, Norm, as_norm, normalize
+from jaxtilt.norms.l0 import L0
+from jaxtilt.norms.l2 import L2
+from jaxtilt.norms.linf import LINF
+from jaxtilt.norms.vectors import ranks, unblocked
+
+# The most steps before the first success.
+APPROACH = 400
+# In L0, `steps` is this many times what one freeze may take to make up for.
+FREEZES = 10
 
 
 def carlini_wagner(norm: str = "l2", *, steps: int = 100, per_pixel: bool = False) -> Attack:
@@ -40,16 +50,18 @@ def carlini_wagner(norm: str = "l2", *, steps: int = 100, per_pixel: bool = Fals
             outcome's distance still counts values; `jaxtilt.norms.changed_pixels` counts pixels.
     """
     steps = integer("steps", steps, 1)
-    check_per_pixel(per_pixel, one_of("norm", norm, NORMS))
-    if norm == "l0":
-        return Attack.of(_L0((steps + 9) // 10, bool(per_pixel)), 10 * steps + 400, norm=norm)
-    return Attack.of((_L2 if norm == "l2" else _Linf)(steps), steps + 400, norm=norm)
+    if published_norm(norm, per_pixel) is L0:
+        method = _L0((steps + FREEZES - 1) // FREEZES, bool(per_pixel))
+        return Attack.of(method, FREEZES * steps + APPROACH, norm=norm)
+    return Attack.of((_L2 if as_norm(norm) is L2 else _Linf)(steps), steps + APPROACH, norm=norm)
 
 
-def check_per_pixel(per_pixel: bool, norm: str) -> None:
-    """Refuse the setting where it would do nothing."""
-    if per_pixel and norm != "l0":
-        raise ValueError(f"per_pixel is for the l0 norm, not {norm}")
+def published_norm(name: str, per_pixel: bool) -> Norm:
+    """One of the paper's three norms. `per_pixel` is refused where it would do nothing."""
+    norm = as_norm(one_of("norm", name, (L0.name, L2.name, LINF.name)))
+    if per_pixel and norm is not L0:
+        raise ValueError(f"per_pixel is for the l0 norm, not {name}")
+    return norm
 
 
 def by_unit(values: jax.Array, per_pixel: bool) -> jax.Array:
@@ -58,34 +70,25 @@ def by_unit(values: jax.Array, per_pixel: bool) -> jax.Array:
     return jnp.abs(values).sum(-1, keepdims=True) if whole else jnp.abs(values)
 
 
-def ranks(scores: jax.Array) -> jax.Array:
-    """Each score's place, from 0 for the highest."""
-    # On CPU, XLA's top-k is several times faster than its sort.
-    order = jax.lax.top_k(scores.ravel(), scores.size)[1]
-    places = jnp.arange(scores.size, dtype=jnp.int32)
-    return places.at[order].set(places, unique_indices=True).reshape(scores.shape)
-
-
 class _View(NamedTuple):
     """The model around one point. `ahead` estimates how far away the goal still is."""
 
     probe: Probe
-    gradient: jax.Array
-    met: jax.Array
-    slope: jax.Array
-    ahead: jax.Array
+    gradient: Image
+    met: Flag
+    slope: Scalar
+    ahead: Scalar
 
-    def descent(self, delta: jax.Array, reach: jax.Array, c: jax.Array) -> jax.Array:
+    def descent(self, delta: Image, reach: Scalar, c: Scalar) -> jax.Array:
         """The gradient of the L2 objective, scaled so that c = 1 is in balance at `reach`."""
         pull = jnp.where(self.met | (self.slope == 0), 0, c * self.gradient / self.slope)
         return jnp.where(reach > 0, delta / reach, 0) - pull
 
 
-def _view(problem: Problem, image: jax.Array, norm: str, free: jax.Array | bool = True) -> _View:
+def _view(problem: Problem, image: Image, norm: ConvexNorm, free: jax.Array | bool = True) -> _View:
     probe = problem.probe(problem.goal.surplus, image)
-    assert probe.gradient is not None
     surplus, gradient = problem.surplus(probe.logits), jnp.where(free, probe.gradient, 0)
-    slope = jnp.sum(gradient * steepest(unblocked(gradient, problem.image), problem.image, norm))
+    slope = jnp.sum(gradient * norm.steepest(unblocked(gradient, problem.image), problem.image))
     ahead = jnp.where((slope > 0) & (surplus < 0), trusted(-surplus / slope, image, norm), 0)
     return _View(probe, gradient, surplus > 0, slope, ahead)
 
@@ -93,13 +96,13 @@ def _view(problem: Problem, image: jax.Array, norm: str, free: jax.Array | bool 
 class _State(NamedTuple):
     """`searched` is c in L2 and τ in L∞. `age` counts the steps since the first success."""
 
-    image: jax.Array
+    image: Image
     descent: Descent
     searched: jax.Array
-    age: jax.Array
+    age: Count
 
 
-def _anneal(state: _State, view: _View, steps: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _anneal(state: _State, view: _View, steps: Count) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The new age, the share of the learning rate that is left, and whether the run is over."""
     age = state.age + (view.met | (state.age > 0))
     left = cosine(1, 0.02, age / steps)
@@ -108,18 +111,16 @@ def _anneal(state: _State, view: _View, steps: jax.Array) -> tuple[jax.Array, ja
 
 @struct.dataclass
 class _L2:
-    steps: jax.Array
+    steps: Count
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
+    def init(self, key: Key, problem: Problem) -> _State:
         return _State(problem.image, tanh_adam.begin(problem.image), jnp.float32(2), jnp.int32(0))
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _State
-    ) -> tuple[_State, Probe, jax.Array]:
-        view, delta = _view(problem, state.image, "l2"), state.image - problem.image
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
+        view, delta = _view(problem, state.image, L2), state.image - problem.image
         age, left, done = _anneal(state, view, self.steps)
         c = jnp.clip(state.searched * jnp.where(view.met, 1 / 1.1, 1.1), 1, 100)
-        reach = length(delta) + jnp.where(age > 0, 0, view.ahead)
+        reach = L2.length(delta) + jnp.where(age > 0, 0, view.ahead)
         size = 1.5 * left * reach / delta.size**0.5
         descent = tanh_adam.stride(state.descent, view.descent(delta, reach, c), size)
         return _State(tanh_adam.pixels(descent.w, problem.image), descent, c, age), view.probe, done
@@ -127,19 +128,17 @@ class _L2:
 
 @struct.dataclass
 class _Linf:
-    steps: jax.Array
+    steps: Count
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
+    def init(self, key: Key, problem: Problem) -> _State:
         return _State(problem.image, tanh_adam.begin(problem.image), jnp.float32(0), jnp.int32(0))
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _State
-    ) -> tuple[_State, Probe, jax.Array]:
-        x, view = problem.image, _view(problem, state.image, "linf")
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
+        x, view = problem.image, _view(problem, state.image, LINF)
         age, left, done = _anneal(state, view, self.steps)
         tau = jnp.select(
             [view.met, age > 0],
-            [length(state.image - x, "linf") * (1 - left / 10), state.searched * (1 + left / 10)],
+            [LINF.length(state.image - x) * (1 - left / 10), state.searched * (1 + left / 10)],
             state.searched + jnp.maximum(view.ahead, state.searched / 50),
         ).clip(max=1)
         w, moments = tanh_adam.stride(state.descent, -normalize(view.gradient), 1.5 * left * tau)
@@ -150,41 +149,39 @@ class _Linf:
 class _Success(NamedTuple):
     """The latest success: its variables, its units by importance, and how many it changed."""
 
-    w: jax.Array
+    w: Image
     ranks: jax.Array
-    changed: jax.Array
+    changed: Count
 
 
 class _Sparse(NamedTuple):
     """The attempt in hand freezes `cut` units of `latest`, passing over its `spared` weakest."""
 
-    image: jax.Array
+    image: Image
     descent: Descent
-    c: jax.Array
+    c: Scalar
     free: jax.Array
     latest: _Success
-    cut: jax.Array
-    spared: jax.Array
-    waited: jax.Array
+    cut: Count
+    spared: Count
+    waited: Count
 
 
 @struct.dataclass
 class _L0:
-    patience: jax.Array
+    patience: Count
     per_pixel: bool = struct.field(pytree_node=False)
 
-    def init(self, key: jax.Array, problem: Problem) -> _Sparse:
+    def init(self, key: Key, problem: Problem) -> _Sparse:
         x, zero = problem.image, jnp.int32(0)
         descent, units = tanh_adam.begin(x), by_unit(x, self.per_pixel).shape
         latest = _Success(descent.w, jnp.zeros(units, jnp.int32), zero)
         free = jnp.ones(x.shape, bool)
         return _Sparse(x, descent, jnp.float32(2), free, latest, jnp.int32(x.size), zero, zero)
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _Sparse
-    ) -> tuple[_Sparse, Probe, jax.Array]:
+    def step(self, key: Key, problem: Problem, state: _Sparse) -> tuple[_Sparse, Probe, Flag]:
         x, delta = problem.image, state.image - problem.image
-        view = _view(problem, state.image, "l2", state.free)
+        view = _view(problem, state.image, L2, state.free)
         # The mean keeps a value that has done its work, and sits on a plateau, from looking idle.
         weight = jnp.abs(normalize(view.gradient))
         weight += weight.sum() / state.free.sum() + 1e-6
@@ -203,7 +200,7 @@ class _L0:
         free = jnp.where(afresh, kept, state.free)
 
         c = jnp.where(afresh, 2.5, jnp.minimum(1.3 * state.c, 100))
-        reach = length(delta) + jnp.where(found, 0, view.ahead)
+        reach = L2.length(delta) + jnp.where(found, 0, view.ahead)
         size = jnp.minimum(1.5 * reach / jnp.sqrt(state.free.sum()), 0.5)
         w, moments = tanh_adam.stride(state.descent, view.descent(delta, reach, c), size)
         w = jnp.where(free, jnp.where(afresh, latest.w, w), tanh_adam.variables(x))

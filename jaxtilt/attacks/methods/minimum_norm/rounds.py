@@ -1,167 +1,222 @@
-"""The minimum-norm attack behind `evaluate`: a few dozen gradients, and nothing to tune."""
+"""The minimum-norm search behind `evaluate`: annealed rounds along the decision boundary."""
 
+from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxtilt.attacks.methods.minimum_norm.moves import Move, Sight, dense_move, sparse_move
+from jaxtilt.attacks.methods.minimum_norm import constants as c
+from jaxtilt.attacks.methods.minimum_norm import convex, margin, sparse
+from jaxtilt.attacks.methods.minimum_norm.iterates import (
+    Iterate,
+    Linearisation,
+    Schedule,
+    Situation,
+)
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
 from jaxtilt.attacks.steps.directions import cheap_noise
-from jaxtilt.checks import integer, one_of
-from jaxtilt.norms import NORMS, length, normalize
-
-# The steps of one round on an ordinary model, and on a rough one.
-ROUND = {"l2": (26, 54), "linf": (28, 40), "l0": (36, 48)}
-OVERTIME = 8
-RETRIES = 3
-RIVALS = 9
-# A round whose last third still shrank the distance to this share has not settled. On a
-# rough model, where late gains are the rule, it takes more.
-SETTLED, SETTLED_IF_ROUGH = 0.92, 0.75
-MOST_EFFORT = 1000
+from jaxtilt.checks import integer
+from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
+from jaxtilt.norms import ConvexNorm, Norm, as_norm, normalize
 
 
 def minimum_norm(norm: str = "l2", *, effort: int = 1) -> Attack:
-    """Find the smallest perturbation that meets the goal. L0 counts values.
+    """Find the smallest perturbation that meets the goal, in a few dozen gradients.
 
-    A round anneals a search along the boundary. It is longer where a few values hold most of the
-    first gradient, which is the mark of a model that thresholds its pixels, as adversarial training
-    makes one do. A round that finds nothing is tried again, and one that ends while the distance is
-    still falling fast is followed up.
+    The point is ``x + r u``. The direction u is a running mean of the margin's gradients, which
+    turns ever more slowly over a round. The radius r follows Newton's method to the boundary,
+    ``r ← r - m / ⟨∇m, u⟩``. Only ratios are used, so the scale of the logits does not matter, and
+    nor does the distance of the boundary. In L0 the values with the most to gain go to 0 or 1.
+
+    A round that finds nothing is tried again, and one that has not converged is followed up. The
+    manual's page on the minimum-norm search has the equations.
 
     Args:
-        norm: "l0", "l2" or "linf".
+        norm: "l0", which counts values, "l2" or "linf".
         effort: about how many times the default cost to spend. Above 1, further rounds aim at the
             other likely classes from random starts, and a long last one refines the best result.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> outcome = jt.attack(jax.random.key(0), minimum_norm(), model, image, jt.untargeted([0]))
+    >>> round(float(outcome.distance[0]), 3)
+    0.1
     """
-    effort = integer("effort", effort, 1, MOST_EFFORT)
-    longest = ROUND[one_of("norm", norm, NORMS)][1] + OVERTIME
-    return Attack.of(_MinimumNorm(effort, norm), longest * (2 * effort + RETRIES), norm=norm)
+    search = _Search(integer("effort", effort, 1, c.MOST_EFFORT), as_norm(norm))
+    longest_round = search.round_lengths[1] + c.OVERTIME
+    return Attack.of(search, longest_round * (2 * search.effort + c.RETRIES), norm=norm)
+
+
+class _Round(NamedTuple):
+    """The round in hand.
+
+    Attributes:
+        number: the rounds before it.
+        step: its steps so far.
+        refining: whether it started from the best point.
+        late_distance: the best distance when it was two thirds through.
+    """
+
+    number: Count
+    step: Count
+    refining: Flag
+    late_distance: Scalar
 
 
 class _State(NamedTuple):
-    """The first three fields are the last `Move`, and `record` is the one that reached `best`.
+    """The first three fields are the last `Iterate`.
 
-    `pace` is the smallest radius that any round had a third of the way through, and `mark` is what
-    `best` was two thirds of the way through this one.
+    Attributes:
+        best, best_distance: the nearest success so far.
+        early_radius: the smallest radius that any round had when it was a third through.
     """
 
-    image: jax.Array
-    guide: jax.Array
-    radius: jax.Array
-    record: Move
-    best: jax.Array
-    round: jax.Array
-    age: jax.Array
-    roughness: jax.Array
-    pace: jax.Array
-    mark: jax.Array
-    refining: jax.Array
+    image: Image
+    direction: Image
+    radius: Scalar
+    best: Iterate
+    best_distance: Scalar
+    round: _Round
+    sparsity: Scalar
+    early_radius: Scalar
+
+    @property
+    def last(self) -> Iterate:
+        return Iterate(self.image, self.direction, self.radius)
+
+    @property
+    def found(self) -> Flag:
+        return self.best_distance < jnp.inf
 
 
 @struct.dataclass
-class _MinimumNorm:
-    effort: jax.Array
-    norm: str = struct.field(pytree_node=False)
+class _Search:
+    effort: int
+    norm: Norm = struct.field(pytree_node=False)
 
-    def init(self, key: jax.Array, problem: Problem) -> _State:
-        zero, none, first = jnp.float32(0), jnp.float32(jnp.inf), jnp.int32(0)
-        # A ReLU has no gradient at exactly 0, which would hide a backdoor in a black pixel.
-        inside = jnp.clip(problem.image, 1e-6, 1 - 1e-6)
-        start = Move(inside, jnp.zeros_like(inside), zero)
-        return _State(*start, start, none, first, first, zero, none, none, jnp.bool_(False))
+    @property
+    def round_lengths(self) -> tuple[int, int]:
+        return c.ROUND_LENGTHS.get(self.norm.name, c.ROUND_LENGTHS["l2"])
 
-    def step(
-        self, key: jax.Array, problem: Problem, state: _State
-    ) -> tuple[_State, Probe, jax.Array]:
-        x, goal, last = problem.image, problem.goal, Move(*state[:3])
-        (usual, longest), refining = ROUND[self.norm], state.refining
-        span = usual + (longest - usual) * state.roughness
-        span = jnp.round(span * jnp.where(refining, jnp.maximum(self.effort / 2, 1), 1))
-        heat = jnp.maximum(1 - state.age / (span - 2), 0) * jnp.where(refining, 0.5, 1)
-
-        rivals = _rivals(problem, jnp.where(refining, 0, state.round))
-        gap = jnp.abs(goal.surplus(problem.logits))
-        blend = (0.2 if goal.targeted else 0.1) + 0.3 * state.roughness
-        softness = gap * (blend * heat**2 + 1e-4) + 1e-30
-        probe = problem.probe(lambda z: _soft_margin(problem, z, rivals, softness), state.image)
-        assert probe.gradient is not None
-        surplus, distance = problem.surplus(probe.logits), length(state.image - x, self.norm)
-        better = (surplus > 0) & (distance < state.best)
-        state = optax.tree.where(better, state._replace(record=last, best=distance), state)
-
-        noise = cheap_noise(key, x.shape)
-        gradient = jnp.where(probe.gradient.any(), probe.gradient, 1e-20 * (noise - 0.5))
-        # The L1 norm of a unit vector, over its most: 0.8 for Gaussian entries.
-        evenness = jnp.abs(normalize(gradient)).sum() / x.size**0.5
-        measured = jnp.clip((0.45 - evenness) / 0.2, 0, 1)
-        rough = jnp.where(problem.count == 0, measured, state.roughness)
-        behind = goal.surplus(probe.logits) - goal.surplus(
-            jnp.where(rivals, probe.logits, -jnp.inf)
+    def init(self, key: Key, problem: Problem) -> _State:
+        start = Iterate.at(jnp.clip(problem.image, c.INSET, 1 - c.INSET))
+        unknown = jnp.float32(jnp.inf)
+        return _State(
+            *start,
+            best=start,
+            best_distance=unknown,
+            round=_Round(jnp.int32(0), jnp.int32(0), jnp.bool_(False), unknown),
+            sparsity=jnp.float32(0),
+            early_radius=unknown,
         )
-        overtime = jnp.maximum(state.age + 3 - span, 0)
-        margin, timing = surplus - behind, (state.round, state.age, heat, overtime)
-        sight = Sight(x, gap, margin, gradient, state.best, *timing, rough, noise, goal.targeted)
-        move = sparse_move(last, sight) if self.norm == "l0" else dense_move(self.norm, last, sight)
 
-        found, age = state.best < jnp.inf, state.age + 1
-        checked = (age == span // 3) & ~refining & (self.norm != "l0")
-        lagging = checked & found & (move.radius > 1.1 * state.pace)
-        over = lagging | (age >= span + jnp.where(found, 0, OVERTIME))
-        share = SETTLED + (SETTLED_IF_ROUGH - SETTLED) * rough
-        settled = (state.best > share * state.mark) | (self.norm == "l0")
-        final = settled & (refining | (found & (self.effort == 1)))
-        final |= state.round + 1 >= self.effort + RETRIES
-        state = state._replace(
-            **optax.tree.where(over, self._restart(sight, state), move)._asdict(),
-            round=state.round + over,
-            age=jnp.where(over, 0, age),
-            roughness=jnp.where(over & ~found, 1, rough),
-            pace=jnp.where(checked, jnp.minimum(state.pace, move.radius), state.pace),
-            mark=jnp.where(age == 2 * span // 3, state.best, state.mark),
-            refining=jnp.where(over, found & (state.round + 1 >= self.effort), refining),
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
+        """Linearise the model at the last point, keep that if it is the best, and move on."""
+        length = self._round_length(state)
+        schedule = _schedule(state.round, length)
+        noise = cheap_noise(key, problem.image.shape)
+        gap = jnp.abs(problem.goal.surplus(problem.logits))
+
+        probe, local = _linearise(problem, state, schedule, gap, noise)
+        state = self._remember(problem, state, probe)
+        known = Situation(
+            origin=problem.image,
+            gap=gap,
+            targeted=problem.goal.targeted,
+            best=state.best_distance,
+            sparsity=jnp.where(problem.count == 0, _sparsity(local.gradient), state.sparsity),
+            noise=noise,
         )
-        return state, probe, (over & final) | ((state.best == 1) & (self.norm == "l0"))
+        if isinstance(self.norm, ConvexNorm):
+            following = convex.step(self.norm, state.last, local, schedule, known)
+        else:
+            following = sparse.step(state.last, local, schedule, known)
 
-    def _restart(self, sight: Sight, state: _State) -> Move:
-        """The next round's first point: a random one or, for the last round, the best so far."""
-        x, found = sight.origin, state.best < jnp.inf
-        if self.norm != "l0":
-            size = jnp.where(found, state.best, 0.1 * length(jnp.ones_like(x), self.norm))
-            x += (sight.noise - 0.5) * size / length(sight.noise - 0.5, self.norm)
-        fresh = Move(x, jnp.zeros_like(x), jnp.float32(0))
-        return optax.tree.where(found & (state.round + 1 >= self.effort), state.record, fresh)
+        state = state._replace(**following._asdict(), sparsity=known.sparsity)
+        state, over = self._advance(state, length)
+        done = over & self._is_last(state)
+        if not isinstance(self.norm, ConvexNorm):
+            done |= state.best_distance == 1
+        return optax.tree.where(over, self._next_round(state, known), state), probe, done
+
+    def _round_length(self, state: _State) -> Scalar:
+        usual, longest = self.round_lengths
+        length = usual + (longest - usual) * state.sparsity
+        stretch = jnp.where(state.round.refining, jnp.maximum(self.effort / 2, 1), 1)
+        return jnp.round(length * stretch)
+
+    def _remember(self, problem: Problem, state: _State, probe: Probe) -> _State:
+        distance = self.norm.length(state.image - problem.image)
+        better = (problem.surplus(probe.logits) > 0) & (distance < state.best_distance)
+        improved = state._replace(best=state.last, best_distance=distance)
+        return optax.tree.where(better, improved, state)
+
+    def _advance(self, state: _State, length: Scalar) -> tuple[_State, Flag]:
+        """Count the step, take the round's two checkpoints, and say whether it is over."""
+        round, step = state.round, state.round.step + 1
+        early = (step == length // 3) & ~round.refining & isinstance(self.norm, ConvexNorm)
+        lagging = early & state.found & (state.radius > c.LAGGING * state.early_radius)
+        over = lagging | (step >= length + jnp.where(state.found, 0, c.OVERTIME))
+
+        late_distance = jnp.where(step == 2 * length // 3, state.best_distance, round.late_distance)
+        least_radius = jnp.minimum(state.early_radius, state.radius)
+        return state._replace(
+            round=round._replace(step=step, late_distance=late_distance),
+            early_radius=jnp.where(early, least_radius, state.early_radius),
+        ), over
+
+    def _is_last(self, state: _State) -> Flag:
+        """Whether the round that is over ends the search."""
+        share = c.CONVERGED + (c.CONVERGED_IF_SPARSE - c.CONVERGED) * state.sparsity
+        converged = state.best_distance > share * state.round.late_distance
+        converged |= not isinstance(self.norm, ConvexNorm)
+        due = state.round.refining | (state.found & (self.effort == 1))
+        return (converged & due) | (state.round.number + 1 >= self.effort + c.RETRIES)
+
+    def _next_round(self, state: _State, known: Situation) -> _State:
+        """It starts at a random point or, once `effort` rounds are done, at the best so far."""
+        start = known.origin
+        if isinstance(self.norm, ConvexNorm):
+            far = c.RESTART_DISTANCE * self.norm.diameter(start.size)
+            offset = known.noise - 0.5
+            start += offset * jnp.where(state.found, known.best, far) / self.norm.length(offset)
+        number = state.round.number + 1
+        refining = state.found & (number >= self.effort)
+        return state._replace(
+            **optax.tree.where(refining, state.best, Iterate.at(start))._asdict(),
+            round=state.round._replace(number=number, step=jnp.int32(0), refining=refining),
+            # After a failure the model is treated as the hardest kind.
+            sparsity=jnp.where(state.found, state.sparsity, 1),
+        )
 
 
-def _rivals(problem: Problem, round: jax.Array) -> jax.Array:
-    """The classes that count in a round: all in the first, then the label and one other."""
-    goal, classes = problem.goal, len(problem.logits)
-    if goal.targeted or goal.confidence is not None:
-        return jnp.ones(classes, bool)
-    likeliest = jax.lax.top_k(goal.split(problem.logits)[1], min(classes - 1, RIVALS))[1]
-    each = jnp.arange(classes)
-    return (round == 0) | (each == goal.classes) | (each == likeliest[round % len(likeliest)])
+def _schedule(round: _Round, length: Scalar) -> Schedule:
+    cooling = length - c.COLD_STEPS
+    hottest = jnp.where(round.refining, c.REFINING_TEMPERATURE, 1)
+    return Schedule(
+        round=round.number,
+        step=round.step,
+        temperature=hottest * jnp.maximum(1 - round.step / cooling, 0),
+        overtime=jnp.maximum(round.step + 1 - cooling, 0),
+    )
 
 
-def _soft_margin(
-    problem: Problem, logits: jax.Array, rivals: jax.Array, softness: jax.Array
-) -> jax.Array:
-    """The margin, with close rivals blended so that the search can drift to the nearest.
+def _linearise(
+    problem: Problem, state: _State, schedule: Schedule, gap: Scalar, noise: Image
+) -> tuple[Probe, Linearisation]:
+    among = margin.contenders(problem, jnp.where(state.round.refining, 0, schedule.round))
+    softness = gap * margin.blend(problem.goal.targeted, schedule.temperature, state.sparsity)
+    probe = problem.probe(partial(margin.soft_margin, problem, among, softness), state.image)
+    gradient = jnp.where(probe.gradient.any(), probe.gradient, c.NUDGE * (noise - 0.5))
+    return probe, Linearisation(margin.margin(problem, among, probe.logits), gradient)
 
-    The first step gives every class a say. An unlikely one is near if its gradient is steep, as
-    that of a backdoor's class is.
+
+def _sparsity(gradient: Image) -> Scalar:
+    """0 for a gradient spread over the image, 1 for one held by a few values.
+
+    That is the mark of a model that thresholds its pixels, as adversarial training makes one do.
     """
-    goal = problem.goal
-    if goal.confidence is not None:
-        return goal.surplus(logits)
-    own, others = goal.split(jnp.where(rivals, logits, -jnp.inf))
-    scores = (others - others.max()) / softness
-    if not goal.targeted:
-        gaps = jnp.maximum(own - others + goal.margin, 1e-30)
-        scores = jnp.where(problem.count == 0, -jnp.log(gaps), scores)
-    weights = jax.lax.stop_gradient(jax.nn.softmax(scores))
-    lead = jnp.sum(weights * jnp.where(weights > 0, others, 0)) - own
-    return -lead if goal.targeted else lead
+    density = jnp.abs(normalize(gradient)).sum() / gradient.size**0.5
+    return jnp.clip((c.DENSE_ABOVE - density) / (c.DENSE_ABOVE - c.SPARSE_BELOW), 0, 1)

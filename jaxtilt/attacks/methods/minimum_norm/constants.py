@@ -1,0 +1,71 @@
+"""The constants of the minimum-norm search. docs/minimum_norm.md has the equations.
+
+Unless a comment says otherwise, they were tuned on training images of MNIST and CIFAR-10, with a
+LeNet, a PGD-trained LeNet and a ResNet-20.
+"""
+
+# Keeps a quotient finite.
+TINY = 1e-30
+# A ReLU has no gradient at exactly 0, which would hide a backdoor in a black pixel.
+INSET = 1e-6
+# The size of the random gradient that takes the place of a zero one.
+NUDGE = 1e-20
+
+# Rounds
+MOST_EFFORT = 1000
+# The steps of a round where gradients are dense, and where they are sparse. Other norms take L2's.
+ROUND_LENGTHS = {"l2": (26, 54), "linf": (28, 40), "l0": (36, 48)}
+# The steps at temperature 0 that end a round, and those that a round without a success may add.
+COLD_STEPS, OVERTIME = 2, 8
+# The rounds beyond `effort` for a search that has found nothing, or has not converged.
+RETRIES = 3
+# A round that starts from the best point so far begins at this temperature.
+REFINING_TEMPERATURE = 0.5
+# A round is abandoned if, a third of the way through, its radius is this far behind the best one's.
+LAGGING = 1.1
+# A round has converged if its last third left more than this share of the distance. Late gains
+# are the rule where gradients are sparse.
+CONVERGED, CONVERGED_IF_SPARSE = 0.92, 0.75
+# A round that follows a failure starts this share of the box's diameter away.
+RESTART_DISTANCE = 0.1
+# The likeliest classes, which later rounds aim at in turn, as in AutoAttack.
+RIVALS = 9
+
+# Sparsity. ‖g‖₁ / (√n ‖g‖₂) is 0.8 for a Gaussian gradient.
+DENSE_ABOVE, SPARSE_BELOW = 0.45, 0.25
+
+# The soft margin. At temperature 1, rivals within this share of the clean margin are blended.
+BLEND, BLEND_IF_TARGETED, MORE_BLEND_IF_SPARSE, LEAST_BLEND = 0.1, 0.2, 0.3, 1e-4
+
+# The direction, in a convex norm
+# An untargeted search turns at this rate at temperature 1. Every search turns at least at the next.
+SHARP_TURN, LEAST_TURN = 4.0, 0.02
+# The small entries of a sparse gradient mark values that matter once they have moved far. So in
+# L2 a hot search lowers the gradient's exponent by this much, times a power of the temperature.
+FLATTENING, FLATTENING_DECAY = 0.9, 1.5
+# The gradient's exponent in L∞: between the gradient itself and its sign.
+LINF_EXPONENT = 0.25
+
+# The radius
+# The first is at most this share of the box's diameter, and any other at most this multiple of it.
+FIRST_RADIUS, FIRST_RADIUS_IN_LINF, LARGEST_RADIUS = 0.15, 0.3, 4.0
+# The search aims this share beyond the boundary.
+OVERSHOOT = 5e-4
+# A step changes the radius by at most this factor when cold, and by this much more when hot.
+TRUST, TRUST_IF_HOT = 1.03, 0.3
+# Until the first success it may grow by this factor, and by this much more once the aim is steady.
+GROWTH, GROWTH_IF_STEADY = 1.1, 0.4
+
+# L0
+# The gradient's exponent, and the rate of its running mean when cold and added when hot.
+L0_EXPONENT, L0_RATE, L0_RATE_IF_HOT = 0.5, 0.075, 0.15
+# Deep models reward keeping the values already chosen, and shallow ones do not. So in one round of
+# every three, the running mean forgets those more slowly.
+LOYAL_EVERY, LOYALTY = 3, 0.8
+# The first count is this multiple of the linear estimate, and at most this share of the values.
+FIRST_COUNT, LARGEST_FIRST_SHARE = 2.0, 0.03
+# The count grows by this factor until the first success, and a success keeps at least this share.
+COUNT_GROWTH, LEAST_KEPT = 1.4, 0.6
+# A trial moves the chosen values at least this far to their extremes, and this many times as many
+# runners-up at most this far. There are no trials below this temperature.
+TRIAL_STRENGTH, RUNNERS_UP, RUNNER_UP_STRENGTH, COLDEST_TRIAL = 0.3, 6, 0.5, 0.15

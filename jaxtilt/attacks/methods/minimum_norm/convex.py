@@ -1,0 +1,71 @@
+"""A step in a convex norm: turn the direction, then set the radius by Newton's method."""
+
+import jax.numpy as jnp
+
+from jaxtilt.attacks.methods.minimum_norm import constants as c
+from jaxtilt.attacks.methods.minimum_norm.iterates import (
+    Iterate,
+    Linearisation,
+    Schedule,
+    Situation,
+    signed_power,
+)
+from jaxtilt.core.shapes import Image, Scalar
+from jaxtilt.norms import ConvexNorm, normalize
+from jaxtilt.norms.l2 import L2
+from jaxtilt.norms.linf import LINF
+from jaxtilt.norms.vectors import unblocked
+
+
+def step(
+    norm: ConvexNorm, last: Iterate, local: Linearisation, schedule: Schedule, known: Situation
+) -> Iterate:
+    """The next point, ``origin + radius * direction``."""
+    # A value that starts at its bound can only leave it, and come back.
+    returning = jnp.sign(local.gradient) * last.direction < 0
+    gradient = jnp.where(returning, local.gradient, unblocked(local.gradient, known.origin))
+    direction = _turned(norm, last.direction, gradient, schedule.temperature, known)
+
+    reached = known.origin + last.radius * direction
+    inside = (reached >= 0) & (reached <= 1)
+    slope = jnp.maximum(jnp.sum(jnp.where(inside, gradient * direction, 0)), c.TINY)
+
+    diameter = norm.diameter(known.origin.size)
+    longest_first = (c.FIRST_RADIUS_IN_LINF if norm is LINF else c.FIRST_RADIUS) * diameter
+    first = jnp.minimum(known.gap / slope, longest_first)
+    later = _trusted(last.radius - local.margin / slope, last.radius, schedule, known)
+    radius = jnp.where(last.radius == 0, first, jnp.minimum(later, c.LARGEST_RADIUS * diameter))
+    return Iterate(known.origin + radius * direction, direction, radius)
+
+
+def _turned(
+    norm: ConvexNorm, direction: Image, gradient: Image, temperature: Scalar, known: Situation
+) -> Image:
+    """The direction, turned towards the gradient and brought back to unit length."""
+    # Sharp turns find the nearest of many boundaries. Towards one far class they only zigzag.
+    turn = temperature if known.targeted else c.SHARP_TURN * temperature**2
+    if norm is LINF:
+        pull = signed_power(gradient, c.LINF_EXPONENT)
+        rate = (turn / 2 + c.LEAST_TURN) / jnp.maximum(jnp.abs(pull).mean(), c.TINY)
+        return unblocked(jnp.clip(direction + rate * pull, -1, 1), known.origin)
+
+    rate = ((1 - known.sparsity) * turn + known.sparsity) * temperature + c.LEAST_TURN
+    if norm is L2:
+        exponent = 1 - c.FLATTENING * known.sparsity * temperature**c.FLATTENING_DECAY
+        pull = normalize(signed_power(gradient, exponent))
+        return normalize(unblocked(direction + rate * pull, known.origin))
+
+    # Any other norm gets plain steepest ascent on its unit sphere.
+    turned = unblocked(direction + rate * norm.steepest(gradient, known.origin), known.origin)
+    return turned / jnp.maximum(norm.length(turned), c.TINY)
+
+
+def _trusted(newton: Scalar, radius: Scalar, schedule: Schedule, known: Situation) -> Scalar:
+    """Newton's radius, moved just beyond the boundary and kept within a factor of the last."""
+    # A round that is over without a success aims ever further.
+    beyond = newton * (1 + c.OVERSHOOT * (1 + schedule.overtime) ** 2)
+    trust = c.TRUST + c.TRUST_IF_HOT * schedule.temperature
+    # While the direction still turns, a target is missed for want of aim more than of reach.
+    steady = jnp.maximum(known.sparsity, (1 - schedule.temperature) ** 3) if known.targeted else 1
+    growth = jnp.where(known.found, trust, c.GROWTH + c.GROWTH_IF_STEADY * steady)
+    return jnp.clip(beyond, radius / trust, radius * growth)
