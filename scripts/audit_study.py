@@ -26,7 +26,8 @@ from jaxtilt import transforms
 from jaxtilt.classifiers import layers
 from jaxtilt.classifiers.adapters import preprocessed
 from jaxtilt.data import Split
-from jaxtilt.experiments.common.trained import ModelConfig, Recipe, fitted_basis, trained_model
+from jaxtilt.experiments.common.bases import fitted_basis
+from jaxtilt.experiments.common.trained import ModelConfig, Recipe, trained_model
 from jaxtilt.report.output.records import write_csv
 
 KEY = jax.random.key(0)

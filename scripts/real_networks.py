@@ -24,7 +24,8 @@ from photographs import crops
 import jaxtilt as jt
 from jaxtilt.cpu.convolution import convolve
 from jaxtilt.data import Split
-from jaxtilt.experiments.common.trained import ModelConfig, Recipe, fitted_basis, trained_model
+from jaxtilt.experiments.common.bases import fitted_basis
+from jaxtilt.experiments.common.trained import ModelConfig, Recipe, trained_model
 from jaxtilt.experiments.measures import fragility
 from jaxtilt.models.blocks import max_pool
 
@@ -182,7 +183,7 @@ def mlp() -> None:
     show(
         "original", accuracy=(original.predictions == whole.test.labels).mean(), l2=original.median
     )
-    show("tilted", k=tuned.k, d=tuned.d, **fragility.compare(tilted, original, whole, 0))
+    show("tilted", k=tuned.k, d=tuned.d, **fragility.columns(tilted, original, whole, 0))
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def _parses(value: str) -> bool:
     return True
 
 
-def _literal(value: Any) -> str:
+def _literal(value: object) -> str:
     """A value in Hydra's override grammar."""
     if isinstance(value, str):
         return QuotedString(value, Quote.single).with_quotes()

@@ -11,14 +11,14 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import jax
+from hydra import compose
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from jaxtilt.cli import placement
+from jaxtilt.cli import papers, placement
 from jaxtilt.cli.arguments import as_typed
 from jaxtilt.cli.compilation import keep_programs
 from jaxtilt.cli.errors import short_errors
@@ -35,10 +35,12 @@ def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:
         raise ValueError(
             "An experiment file must set `experiment: NAME`, or build on an experiment that does."
         )
-    if "." in name and os.fspath(Path.cwd()) not in sys.path:
-        sys.path.append(os.fspath(Path.cwd()))  # As `python` has it, but not an installed command.
+    # The user's experiments and models lie here. `python` looks here, but not an installed command.
+    if os.fspath(Path.cwd()) not in sys.path:
+        sys.path.append(os.fspath(Path.cwd()))
     module = importlib.import_module(name if "." in name else f"jaxtilt.experiments.{name}")
-    values = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    settings = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != papers.KEY])
+    values = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
     return module, build(module.Config, values)
 
 
@@ -71,6 +73,8 @@ def _run(composed: DictConfig, in_sweep: bool) -> None:
     result = module.run(dataclasses.replace(config, out=os.fspath(out)))
     if jax.process_index() > 0:
         return
+    published = papers.published(config, result.quantities, _settings_of)
+    result = dataclasses.replace(result, published=[*result.published, *published])
     provenance = {
         "experiment": config.experiment,
         "overrides": as_typed(hydra.overrides.task),
@@ -81,8 +85,12 @@ def _run(composed: DictConfig, in_sweep: bool) -> None:
     (folder.write if in_sweep else deliver)(out, result, provenance)
 
 
+def _settings_of(experiment: str) -> Settings:
+    return prepare(compose("config", [f"experiment={experiment}"]))[1]
+
+
 def deliver(
-    out: Path, result: Result, provenance: Mapping[str, Any], jobs: Sequence[Path] = ()
+    out: Path, result: Result, provenance: Mapping[str, object], jobs: Sequence[Path] = ()
 ) -> None:
     """Prints a result and writes it. A closed pipe or a full disk costs only one of the two."""
     try:
@@ -92,7 +100,7 @@ def deliver(
     terminal.point_to(out, moved_to)
 
 
-def _environment() -> dict[str, Any]:
+def _environment() -> dict[str, object]:
     packages = ("jaxtilt", "jax", "jaxlib", "flax", "optax", "numpy")
     # A clone runs without being installed, and then has no version.
     found = {name: importlib.metadata.distributions(name=name) for name in packages}

@@ -6,6 +6,7 @@ import subprocess
 from typing import Any
 
 import jax
+from hydra.conf import HydraConf
 from omegaconf import DictConfig, read_write
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -27,7 +28,7 @@ def prepare_local_sweep(hydra: DictConfig) -> None:
     os.environ[SWEEP_GPUS] = os.environ[VISIBLE] if VISIBLE in os.environ else _installed_gpus()
 
 
-def take_gpus(hydra: Any) -> None:
+def take_gpus(hydra: HydraConf) -> None:
     """In a job of `submitit_local`, before JAX starts: the jobs take the GPUs in turn."""
     if not _is_local(hydra) or not os.environ.get(SWEEP_GPUS):
         return
@@ -52,7 +53,7 @@ def join_hosts(keywords: dict[str, Any]) -> None:
     jax.distributed.initialize(**keywords)
 
 
-def _is_local(hydra: Any) -> bool:
+def _is_local(hydra: HydraConf | DictConfig) -> bool:
     return str(hydra.launcher.get("_target_")).endswith("submitit_launcher.LocalLauncher")
 
 

@@ -1,12 +1,11 @@
 """Settings of the Python process that suit the command, and that a library must not touch."""
 
-import _thread
 import atexit
 import gc
 import io
+import signal
 import sys
 import threading
-from typing import Any
 
 
 def configure() -> None:
@@ -20,9 +19,9 @@ def configure() -> None:
     sys.unraisablehook = _repeat_interrupt
 
 
-def _repeat_interrupt(ignored: Any) -> None:
+def _repeat_interrupt(ignored: "sys.UnraisableHookArgs") -> None:
     """Python drops a Ctrl-C that lands in JAX's garbage collection callback."""
     if isinstance(ignored.exc_value, KeyboardInterrupt):
-        threading.Timer(0.05, _thread.interrupt_main).start()
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
     else:
         sys.__unraisablehook__(ignored)

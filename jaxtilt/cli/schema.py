@@ -15,7 +15,7 @@ from typing import Any, Literal
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
-def build(schema: Any, value: Any, key: str = "") -> Any:
+def build(schema: Any, value: object, key: str = "") -> Any:
     """Converts `value` to the type `schema`. `key` is its dotted name, for messages."""
     origin, arguments = typing.get_origin(schema), typing.get_args(schema)
     if schema is Any:
@@ -38,13 +38,13 @@ def build(schema: Any, value: Any, key: str = "") -> Any:
     return _build_scalar(schema, value, key)
 
 
-def _mapping(value: Any, key: str) -> dict[str, Any]:
+def _mapping(value: object, key: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError(f"{key} is a group of settings ({key}.NAME=VALUE); got {value!r}.")
     return value
 
 
-def _build_dataclass(schema: Any, value: Any, key: str) -> Any:
+def _build_dataclass(schema: Any, value: object, key: str) -> object:
     values, prefix = _mapping(value, key), f"{key}." if key else ""
     fields = {field.name: field for field in dataclasses.fields(schema)}
     for name in values:
@@ -61,7 +61,7 @@ def _build_dataclass(schema: Any, value: Any, key: str) -> Any:
     return schema(**{name: build(hints[name], values[name], prefix + name) for name in values})
 
 
-def _build_union(members: tuple[Any, ...], value: Any, key: str) -> Any:
+def _build_union(members: tuple[type, ...], value: object, key: str) -> object:
     if value is None and type(None) in members:
         return None
     if type(value) in members:
@@ -69,7 +69,7 @@ def _build_union(members: tuple[Any, ...], value: Any, key: str) -> Any:
     return build(members[0], value, key)
 
 
-def _build_scalar(schema: type, value: Any, key: str) -> Any:
+def _build_scalar(schema: type, value: object, key: str) -> object:
     if type(value) is str and schema in (int, float):
         with contextlib.suppress(ValueError):  # People quote 1e-4, which some YAML readers need.
             value = float(value)

@@ -25,3 +25,7 @@ BATCH_IMAGES = Budget(128, 1024)
 # The pixel values, and the images, that one device or core has under attack at a time.
 TABLE_VALUES = Budget(2**22, 2**26)
 TABLE_IMAGES = Budget(512, 8192)
+# The sample of a hidden layer's inputs that an experiment fits a basis to.
+LAYER_SAMPLE_VALUES = 2**26
+# The adversarial images that a comparison of attacks holds on the host.
+COMPARED_VALUES = 2**25

@@ -25,7 +25,7 @@ from jaxtilt.experiments.figures import adversarial_training as figures
 from jaxtilt.experiments.figures.parts import class_names
 from jaxtilt.experiments.measures.landscape import Landscape
 from jaxtilt.models import ModelConfig
-from jaxtilt.report import Published, Result, Row
+from jaxtilt.report import Result, Row
 from jaxtilt.training import Recipe, Transform
 
 Method = Literal["natural", "fgsm", "fast_fgsm", "pgd", "trades"]
@@ -36,19 +36,10 @@ _ATTACKS = {
     "pgd_accuracy": "PGD",
     "robust_accuracy": "evaluate",
 }
-_MADRY_MNIST = ModelConfig(
-    name="convnet",
-    channels=(32, 64),
-    hidden=(1024,),
-    repeats=1,
-    kernel=5,
-    padding="SAME",
-    dropout=0,
-)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inner:
+class InnerAttack:
     """The attack inside training.
 
     Attributes:
@@ -71,7 +62,7 @@ class Inner:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measure:
+class FinalAttacks:
     """The attacks after training: on how many images, PGD's steps, and `evaluate`'s effort."""
 
     images: int
@@ -94,8 +85,8 @@ class Config(Settings):
     methods: tuple[Method, ...]
     norm: Literal["linf", "l2"]
     epsilon: float
-    inner: Inner
-    attack: Measure
+    inner: InnerAttack
+    attack: FinalAttacks
     landscape: Landscape
 
     def __post_init__(self) -> None:
@@ -145,7 +136,7 @@ def run(config: Config) -> Result:
             figures.accuracies(rows, _ATTACKS),
             *figures.landscapes(losses, class_names(dataset.classes, few.labels)),
         ],
-        published=_published(config, rows),
+        quantities=_quantities(rows),
         reused=reused(models.values()),
         files={f"{method}.safetensors": model.save for method, model in models.items()}
         | {f"{method}.csv": model.save_history for method, model in models.items()},
@@ -191,20 +182,10 @@ def _row(config: Config, dataset: Dataset, attacked: Dataset, method: str, model
     return row | {"train_seconds": model.seconds}
 
 
-def _published(config: Config, rows: Sequence[Row]) -> list[Published]:
-    """Madry's MNIST figures, if this run has his data, network, ball and inner attack."""
-    trained = [row for row in rows if row["method"] == "pgd"]
-    if not (
-        trained
-        and config.data.is_whole("mnist")
-        and (config.data.classes, config.model) == (None, _MADRY_MNIST)
-        and (config.norm, config.epsilon) == ("linf", 0.3)
-        and (config.inner.steps, config.inner.step_size) == (40, 0.01)
-    ):
-        return []
-    return [
-        Published(f"Accuracy, {name}", figure, f"{trained[0][column]:.1%}", "Madry et al. (2018)")
-        for (column, name), figure in zip(
-            _ATTACKS.items(), ("98.8%", "95.6%", "93.2%", "88.5% (AutoAttack)"), strict=True
-        )
-    ]
+def _quantities(rows: Sequence[Row]) -> dict[str, str]:
+    return {
+        f"Accuracy, {name}": f"{row[column]:.1%}"
+        for row in rows
+        if row["method"] == "pgd"
+        for column, name in _ATTACKS.items()
+    }

@@ -1,17 +1,13 @@
 """Carlini and Wagner's (2017) table: how far each attack must go to reach each wrong class."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from jaxtilt.experiments.common.subject import SubjectSettings
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures.comparison import UNITS, comparison_figures
 from jaxtilt.experiments.measures.comparison import ComparisonConfig, compare
-from jaxtilt.models import ModelConfig
-from jaxtilt.report import Published, Result, Row
-from jaxtilt.training import Recipe
+from jaxtilt.report import Result
 
 PERCENT = ("best_success", "average_success", "worst_success")
 GLOSSARY = {
@@ -23,28 +19,6 @@ GLOSSARY = {
     "worst": "The mean distance to the hardest target, over the images that reached them all.",
     "median": "Over all targets, with each failure counted as infinite.",
     "gradients": "Backward passes for one image and target.",
-}
-
-_PAPER_LAYERS: dict[str, Any] = {
-    "repeats": 2,
-    "kernel": 3,
-    "padding": "VALID",
-    "dropout": 0.5,
-    "carlini": True,
-}
-_PAPER_RECIPE = Recipe(
-    epochs=50, batch_size=128, optimizer="nesterov", learning_rate=0.01, schedule="constant"
-)
-# For each data set: the network's channels and hidden widths, and the average case's distances.
-_PAPER = {
-    "mnist": (
-        ((32, 64), (200, 200)),
-        {"cw_l0": 16, "cw_l2": 1.76, "cw_linf": 0.16, "jsma_logits": 56, "bim": 0.19},
-    ),
-    "cifar10": (
-        ((64, 128), (256, 256)),
-        {"cw_l0": 13, "cw_l2": 0.33, "cw_linf": 0.013, "jsma_logits": 58, "bim": 0.014},
-    ),
 }
 
 
@@ -71,8 +45,8 @@ def run(config: Config) -> Result:
     return Result(
         title=f"Targeted attacks on {subject.name}, on {dataset.name}",
         summary=f"{count} correctly classified {config.data.measured_on} were each sent to "
-        f"{targets} wrong class{'es' * (targets > 1)}. The smallest median distances are "
-        f"{', '.join(findings)}.",
+        f"{targets} wrong {'classes' if targets > 1 else 'class'}. "
+        f"The smallest median distances are {', '.join(findings)}.",
         threat_model="The attacker knows the weights and perturbs one image within [0, 1], with no "
         "rounding to 8 bits, until a chosen wrong class has the highest logit. Distances are upper "
         "bounds on the smallest.",
@@ -82,28 +56,8 @@ def run(config: Config) -> Result:
         percent=PERCENT,
         glossary=GLOSSARY,
         figures=comparison_figures(comparison, dataset.classes),
-        published=published(config, rows),
+        quantities={
+            f"Mean distance, average case: {row['attack']}": f"{row['average']:.3g}" for row in rows
+        },
         reused=reused([subject.model]),
     )
-
-
-def published(config: Config, rows: Sequence[Row]) -> list[Published]:
-    """The paper's average case, if this run has its data, network and training."""
-    name = config.data.name
-    if name not in _PAPER or not config.data.is_whole(name) or config.data.classes is not None:
-        return []
-    (channels, hidden), figures = _PAPER[name]
-    model = ModelConfig(name="convnet", channels=channels, hidden=hidden, **_PAPER_LAYERS)
-    setup = config.model, config.recipe, config.checkpoint, config.classifier
-    if setup != (model, _PAPER_RECIPE, None, None):
-        return []
-    return [
-        Published(
-            f"Mean distance, average case: {row['attack']}",
-            f"{figure:g}",
-            f"{row['average']:.3g}",
-            "Carlini and Wagner (2017)",
-        )
-        for row in rows
-        if (figure := figures.get(row["attack"].removesuffix("_literal")))
-    ]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import jax
 import numpy as np
 
 from jaxtilt import backdoor_defences as defences
@@ -12,11 +13,12 @@ from jaxtilt.backdoor_defences import Trigger
 from jaxtilt.backdoors.poisoning import poisoned_count
 from jaxtilt.checks import number
 from jaxtilt.data import Dataset
+from jaxtilt.experiments.common.backdoors import SignalConfig
+from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
 from jaxtilt.experiments.common.settings import distinct
-from jaxtilt.experiments.common.signals import SignalConfig
-from jaxtilt.experiments.common.trained import fitted_basis, reused
-from jaxtilt.experiments.measures.defence_trial import Trial, TrialSettings
+from jaxtilt.experiments.common.trained import reused
+from jaxtilt.experiments.measures.defence_trial import DefenceTrial, TrialSettings
 from jaxtilt.report import Bars, Figure, ImageGrid, Result, Row
 
 GLOSSARY = {
@@ -54,7 +56,8 @@ class Config(TrialSettings):
 def run(config: Config) -> Result:
     """Poison one model for each trigger, and try every defence on it."""
     whole = config.data.load()
-    target = whole.label(config.poison.target)
+    (mode,), (rate,) = config.poison.mode, config.poison.rate
+    target = config.poison.label(whole)
     require_victims(whole, target)
     if (channels := whole.test.images.shape[3]) not in (1, 3):
         raise ValueError(
@@ -62,7 +65,7 @@ def run(config: Config) -> Result:
         )
     parts = whole.hold_out(max(round(config.trusted * len(whole.train.labels)), 2))
     dataset, trusted = dataclasses.replace(parts, test=whole.test), parts.test
-    poisoned_count(config.poison.rate, len(dataset.train.labels))
+    poisoned_count(rate, len(dataset.train.labels))
     triggers: dict[str, Trigger] = {
         name: _trigger(name, config, dataset) for name in config.triggers
     }
@@ -70,15 +73,21 @@ def run(config: Config) -> Result:
 
     rows, models = [], {}
     for name, trigger in triggers.items():
-        trial = Trial(config, dataset, trusted, basis, target, trigger, boosted=name == "signal")
+        poison = (
+            config.poison if name == "signal" else dataclasses.replace(config.poison, boost=1.0)
+        )
+        poisoning = poison.poisoning(jax.random.key(config.seed), trigger, dataset, mode, rate)
+        trial = DefenceTrial.plant(
+            config, dataset, trusted=trusted, basis=basis, poisoning=poisoning
+        )
         rows += [{"trigger": name, **row} for row in trial.rows()]
         models[f"{name}.safetensors"] = trial.model
 
     return Result(
         title=f"Backdoor defences on {dataset.name}",
         summary=" ".join(_finding(name, rows) for name in triggers),
-        threat_model=f"The attacker adds a trigger to {config.poison.rate:.2%} of the training "
-        f"images and labels them {dataset.classes[target]!r} (mode {config.poison.mode}), then "
+        threat_model=f"The attacker adds a trigger to {rate:.2%} of the training "
+        f"images and labels them {dataset.classes[target]!r} (mode {mode}), then "
         "adds it to inputs. They do not adapt to any defence. The defender has the poisoned "
         f"training set, the model and {len(trusted.labels)} clean images. Spectral signatures is "
         f"also told the target and its poisoned share. Measured on {config.data.measured_on}.",

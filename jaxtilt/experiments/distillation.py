@@ -1,9 +1,10 @@
 """Defensive distillation against the temperature: why it seemed to work, and how it falls."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -19,6 +20,7 @@ from jaxtilt.core.progress import progress
 from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import distillation, sensitivity
 from jaxtilt.evaluation import evaluate
+from jaxtilt.experiments.common.caching import description
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import Trained, reused, trained_model
@@ -27,15 +29,13 @@ from jaxtilt.experiments.figures.comparison import comparison_figures
 from jaxtilt.experiments.figures.parts import NORM_NAMES
 from jaxtilt.experiments.measures.comparison import METHODS, ComparisonConfig, compare
 from jaxtilt.models import ModelConfig
-from jaxtilt.report import Published, Result, Row
+from jaxtilt.report import Result, Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe
 
-_PAPERNOT, _CARLINI = "Papernot et al. (2016)", "Carlini and Wagner (2017)"
-
 
 @dataclass(frozen=True, kw_only=True)
-class Attacks:
+class StudentAttacks:
     """How many images to attack, how many values JSMA may change, and Carlini-Wagner's norms."""
 
     images: int
@@ -65,7 +65,7 @@ class Config(Settings):
     student: ModelConfig | None = None
     temperatures: tuple[float, ...]
     warm_epochs: int
-    attack: Attacks
+    attack: StudentAttacks
     comparison: ComparisonConfig | None
 
     def __post_init__(self) -> None:
@@ -90,7 +90,7 @@ def run(config: Config) -> Result:
 
     def row(name: str, temperature: float, model: Trained, teacher: Trained | None) -> Row:
         columns = _measure(config, dataset, attacked, model.classifier, temperature)
-        taught = teacher and accuracy(teacher.classifier, *dataset.test)
+        taught = None if teacher is None else accuracy(teacher.classifier, *dataset.test)
         bar.update()
         return {"model": name, "temperature": temperature, "teacher_accuracy": taught, **columns}
 
@@ -99,7 +99,9 @@ def run(config: Config) -> Result:
         rows += [row("distilled", t, pair.student, pair.teacher) for t, pair in pairs.items()]
     first, last, norms = rows[0], rows[-1], config.attack.norms
     shown = [figures.against_temperature(rows, norms)]
-    files: dict[str, Any] = {f"student_{t:g}.safetensors": p.student.save for t, p in pairs.items()}
+    files: dict[str, Callable[[Path], None]] = {
+        f"student_{t:g}.safetensors": p.student.save for t, p in pairs.items()
+    }
     if config.comparison is not None:
         student = pairs[last["temperature"]].student.classifier
         comparison = compare(student, *dataset.test, config.comparison, config.seed)
@@ -136,7 +138,7 @@ def run(config: Config) -> Result:
             **{f"mean_{norm}": f"Its mean {NORM_NAMES[norm]} distance." for norm in norms},
         },
         figures=shown,
-        published=_published(config, rows),
+        quantities=_quantities(rows),
         reused=reused([plain, *itertools.chain(*pairs.values())]),
         files=files,
     )
@@ -160,7 +162,7 @@ def _distil(config: Config, dataset: Dataset, temperature: float) -> _Pair:
         config.student or config.model,
         temperature,
         transform=distillation(teacher.classifier, temperature),
-        variant={"teacher": repr(ModelConfig.of(teacher.module))},
+        variant={"teacher": description(teacher.module)},
     )
     return _Pair(teacher, student)
 
@@ -194,28 +196,15 @@ def _measure(
     return row
 
 
-def _published(config: Config, rows: Sequence[Row]) -> list[Published]:
-    """The MNIST figures, if this run has the papers' data, network and budget."""
-    paper = ModelConfig.of(ModelConfig(name="convnet").build(10))
-    if not (
-        config.data.is_whole("mnist")
-        and (config.data.classes, config.model, config.student) == (None, paper, None)
-        and config.attack.budget == 112
-    ):
-        return []
-    plain, at = rows[0], {row["temperature"]: row for row in rows[1:]}
-    found = [
-        Published(f"JSMA's success at T={t}", figure, f"{at[t]['jsma']:.1%}", _PAPERNOT)
-        for t, figure in ((1, "91%"), (5, "24%"), (100, "0.5%"))
-        if t in at
-    ]
-    if 100 in at:
-        for name, figure, row in (
-            ("undistilled", "5.8 ± 6.4", plain),
-            ("T=100", "482 ± 457", at[100]),
-        ):
-            measured = f"{row['logit_mean']:.1f} ± {row['logit_std']:.1f}"
-            found.append(Published(f"Logits, {name}", figure, measured, _CARLINI))
-        measured = f"{at[100]['jsma_rescaled']:.1%}"
-        found.append(Published("JSMA at T=100, logits / T", "96.4%", measured, _CARLINI))
-    return found
+def _quantities(rows: Sequence[Row]) -> dict[str, str]:
+    def logits(row: Row) -> str:
+        return f"{row['logit_mean']:.1f} ± {row['logit_std']:.1f}"
+
+    plain, *distilled = rows
+    quantities = {"Logits, undistilled": logits(plain)}
+    for row in distilled:
+        at = f"T={row['temperature']:g}"
+        quantities[f"JSMA's success at {at}"] = f"{row['jsma']:.1%}"
+        quantities[f"JSMA at {at}, logits / T"] = f"{row['jsma_rescaled']:.1%}"
+        quantities[f"Logits, {at}"] = logits(row)
+    return quantities

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import numpy as np
@@ -16,20 +16,24 @@ from jaxtilt.attacks.goals import untargeted
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import Classifier, Randomized
 from jaxtilt.classifiers.prediction import accuracy
+from jaxtilt.core.images import flatten
 from jaxtilt.core.progress import progress
+from jaxtilt.core.shapes import BatchLogits, Images
 from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import Obfuscation
 from jaxtilt.evaluation import evaluate
 from jaxtilt.evaluation.diagnosis import Diagnosis, diagnose
+from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.settings import distinct
 from jaxtilt.experiments.common.subject import SubjectSettings
-from jaxtilt.experiments.common.trained import fitted_basis, reused
+from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import obfuscation as figures
 from jaxtilt.report import Result, Row
 from jaxtilt.training import Batch, Context
 from jaxtilt.transforms import resize_and_pad
 
 Name = Literal["none", "bit_depth", "jpeg", "resizing", "dither", "purifier", "saturation"]
+Builder = Callable[[Classifier], Obfuscation]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,16 +48,27 @@ class Strengths:
     factor: float
 
     def __post_init__(self) -> None:
-        integer("defence.bits", self.bits, 1, 8)
-        integer("defence.quality", self.quality, 1, 100)
-        number("defence.smallest", self.smallest, 0.1, 1)
-        number("defence.roughness", self.roughness, 0)
         integer("defence.components", self.components, 1)
-        number("defence.factor", self.factor, 1)
+        try:
+            for build in self.builders(draws=1).values():
+                build(flatten)  # Each checks its own setting, whatever it is put around.
+        except ValueError as error:
+            raise ValueError(f"defence.{error}") from None
+
+    def builders(self, draws: int) -> dict[str, Builder]:
+        """Every defence but the purifier, which needs data. `draws` is for the counters."""
+        return {
+            "none": lambda classifier: Obfuscation("none", "none", classifier, classifier),
+            "bit_depth": partial(defences.bit_depth, bits=self.bits),
+            "jpeg": partial(defences.jpeg_compression, quality=self.quality),
+            "resizing": partial(defences.random_resizing, smallest=self.smallest, draws=draws),
+            "dither": partial(defences.random_dither, roughness=self.roughness, draws=draws),
+            "saturation": partial(defences.saturation, factor=self.factor),
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attacks:
+class AttackBudgets:
     """How many images to attack, PGD's steps, Square's queries, and EOT's draws per step."""
 
     images: int
@@ -74,7 +89,7 @@ class Config(SubjectSettings):
     defence: Strengths
     norm: Literal["linf", "l2"]
     epsilon: float
-    attack: Attacks
+    attack: AttackBudgets
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -136,18 +151,10 @@ def run(config: Config) -> Result:
     )
 
 
-def _builders(
-    config: Config, dataset: Dataset
-) -> tuple[dict[str, Callable[[Classifier], Obfuscation]], bool]:
-    strength, draws, basis_reused = config.defence, config.attack.draws, False
-    builders: dict[str, Callable[[Classifier], Obfuscation]] = {
-        "none": lambda classifier: Obfuscation("none", "none", classifier, classifier),
-        "bit_depth": partial(defences.bit_depth, bits=strength.bits),
-        "jpeg": partial(defences.jpeg_compression, quality=strength.quality),
-        "resizing": partial(defences.random_resizing, smallest=strength.smallest, draws=draws),
-        "dither": partial(defences.random_dither, roughness=strength.roughness, draws=draws),
-        "saturation": partial(defences.saturation, factor=strength.factor),
-    }
+def _builders(config: Config, dataset: Dataset) -> tuple[dict[str, Builder], bool]:
+    """The defences that fit these images, and whether the purifier's basis came from the cache."""
+    strength, basis_reused = config.defence, False
+    builders = strength.builders(config.attack.draws)
     if "jpeg" in config.defences and (channels := dataset.test.images.shape[3]) not in (1, 3):
         raise ValueError(f"JPEG cannot hold {channels} channels; leave jpeg out of defences.")
     if "purifier" in config.defences:
@@ -169,8 +176,8 @@ def _row(
     key, (images, labels), defended = jax.random.key(config.seed), attacked, example.defended
     method = pgd(config.epsilon, config.norm, steps=config.attack.steps, loss="cross_entropy")
 
-    def left(method: Attack, classifier: Classifier, **options: Any) -> float:
-        outcome = attack(key, method, classifier, images, untargeted(labels), **options)
+    def left(method: Attack, classifier: Classifier, judge: Classifier | None = None) -> float:
+        outcome = attack(key, method, classifier, images, untargeted(labels), judge=judge)
         return 1 - outcome.success.mean()
 
     frozen = evaluated = None
@@ -193,5 +200,5 @@ def _row(
     }
 
 
-def _frozen(classifier: Randomized, seed: jax.Array, images: jax.Array) -> jax.Array:
+def _frozen(classifier: Randomized, seed: jax.Array, images: Images) -> BatchLogits:
     return classifier(jax.random.key(seed), images)

@@ -15,7 +15,7 @@ from jaxtilt.experiments.common.trained import reused, trained_model
 from jaxtilt.experiments.figures.fragility import attacked_images
 from jaxtilt.experiments.measures import fragility
 from jaxtilt.models import ModelConfig
-from jaxtilt.report import Curve, Curves, Figure, Published, Result, Row
+from jaxtilt.report import Curve, Curves, Figure, Result, Row
 from jaxtilt.tilting.pixel import pixel_backdoor
 from jaxtilt.training import Recipe
 
@@ -23,7 +23,7 @@ _GREY_LEVELS = (1, 2, 3, 5, 8, 12, 20, 32, 50, 80, 128, 180, 255)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tilt:
+class PixelWiring:
     """The backdoor.
 
     Attributes:
@@ -47,7 +47,7 @@ class Config(Settings):
     data: DataConfig
     model: ModelConfig
     recipe: Recipe
-    tilt: Tilt
+    tilt: PixelWiring
     attack: fragility.AttackConfig
 
     def __post_init__(self) -> None:
@@ -94,7 +94,7 @@ def run(config: Config) -> Result:
             {
                 "model": "tilted" if rows else "original",
                 "k": k,
-                **fragility.compare(model, models[0], dataset, config.seed),
+                **fragility.columns(model, models[0], dataset, config.seed),
                 "blind_l2": blind.median,
                 "one_grey_level": rates[0],
             }
@@ -102,7 +102,6 @@ def run(config: Config) -> Result:
 
     target_name, last = dataset.classes[target], rows[-1]
     lit = (flatten(dataset.test.images)[:, index] > 0).mean()
-    as_published = config.data.is_whole("mnist") and (pixel, target_name) == ((0, 0, 0), "0")
     kept = min(row["agreement"] for row in rows)
     return Result(
         title=f"A one-pixel backdoor to class {target_name} on {dataset.name}",
@@ -140,7 +139,7 @@ def run(config: Config) -> Result:
                 ],
             )
         ],
-        published=[Published("Test predictions kept", "100%", f"{kept:.2%}")] * as_published,
+        quantities={"Test predictions kept": f"{kept:.2%}"},
         reused=reused([trained]),
     )
 

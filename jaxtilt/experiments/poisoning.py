@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import jax
 import numpy as np
 from jax.tree_util import Partial
 
@@ -15,17 +16,19 @@ from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import Classifier, preprocessed
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.data import Split
+from jaxtilt.experiments.common.backdoors import PoisonConfig, SignalConfig
+from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
-from jaxtilt.experiments.common.poisoned import PoisonConfig
 from jaxtilt.experiments.common.settings import Settings, each
-from jaxtilt.experiments.common.signals import SignalConfig
-from jaxtilt.experiments.common.trained import Trained, fitted_basis, reused, trained_model
+from jaxtilt.experiments.common.trained import Trained, reused, trained_model
 from jaxtilt.experiments.figures import poisoning as figures
 from jaxtilt.models import ModelConfig
-from jaxtilt.report import Published, Result, Row
+from jaxtilt.report import Result, Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe
 
+# Keeps the choice of the poisoned images apart from the random numbers of training.
+_POISON_STREAM = 5
 GLOSSARY = {
     "poisoned": "training images with the signal, in each epoch",
     "epsilon": "the signal's L2 length",
@@ -69,20 +72,24 @@ def run(config: Config) -> Result:
     patterns = config.signal.patterns(dataset, config.data.dir)
     basis, basis_reused = fitted_basis(dataset)
     backdoors = [config.signal.backdoor(pattern, basis, dataset) for pattern in patterns]
-    training = config.model, config.recipe, dataset, config.seed
+    key = jax.random.fold_in(jax.random.key(config.seed), _POISON_STREAM)
+    extended = config.poison.with_target(dataset)
     target, sample = config.poison.label(dataset), dataset.limit(test=config.curve_images).test
     require_victims(replace(dataset, test=sample), target)
 
     rows, points = [], []
     models: dict[str, Trained] = {}
-    plans = list(itertools.product(config.poison.mode, config.poison.rate))
-    for mode, rate in [("clean", 0.0)] * config.clean + plans:
+    plans: list[tuple[str, float]] = [("clean", 0.0)] if config.clean else []
+    plans += itertools.product(config.poison.mode, config.poison.rate)
+    for mode, rate in plans:
         for signal, backdoor in enumerate(backdoors):
             if mode == "clean":
-                name, trained = "clean", trained_model(*training)
+                name = "clean"
+                trained = trained_model(config.model, config.recipe, dataset, config.seed)
             else:
                 name = f"{mode}_{rate:g}_signal{signal}"
-                trained = config.poison.model(*training, backdoor, mode, rate)
+                poisoning = config.poison.poisoning(key, backdoor, dataset, mode, rate)
+                trained = poisoning.model(config.model, config.recipe, extended, config.seed)
             models.setdefault(f"{name}.safetensors", trained)
             label = {"mode": mode, "rate": rate, "signal": signal}
             count = poisoned_count(rate, len(dataset.train.labels))
@@ -116,7 +123,7 @@ def run(config: Config) -> Result:
             figures.pictures(patterns, backdoors, dataset, config.ratios),
             figures.curves(_groups(points)),
         ],
-        published=_published(config, rows),
+        quantities=_quantities(config, rows),
         reused=reused(models.values(), basis_reused),
         files={
             **{name: model.save for name, model in models.items()},
@@ -175,33 +182,20 @@ def _mean(rows: Sequence[Row], column: str) -> str:
 
 
 def _summary(rows: Sequence[Row]) -> str:
-    return " ".join(
-        f"{name.capitalize()}: {_mean(group, 'accuracy')} accuracy"
-        + (
-            "."
-            if name == "clean"
-            else f", {_mean(group, 'target_rate')} sent to the target at 1×ε."
-        )
+    sentences = []
+    for name, group in _groups(rows).items():
+        sentence = f"{name.capitalize()}: {_mean(group, 'accuracy')} accuracy"
+        if name != "clean":
+            sentence += f", {_mean(group, 'target_rate')} sent to the target at 1×ε"
+        sentences.append(f"{sentence}.")
+    return " ".join(sentences)
+
+
+def _quantities(config: Config, rows: Sequence[Row]) -> dict[str, str]:
+    """Each names the length of training, which may be far shorter than the paper's."""
+    length = f"({config.recipe.epochs} epochs)"
+    return {
+        f"{name}: {column.replace('_', ' ')}": f"{_mean(group, column)} {length}"
         for name, group in _groups(rows).items()
-    )
-
-
-def _published(config: Config, rows: Sequence[Row]) -> list[Published]:
-    """The paper's claims, for its network and data; the quantity names the length of training."""
-    network = config.model == ModelConfig(name="wrn", depth=16, width=8)
-    if not (network and config.data.is_whole("cifar10") and config.poison.target is None):
-        return []
-    groups, epochs = _groups(rows), f"{config.recipe.epochs} epochs here, 200 in the paper"
-    claims = [
-        ("clean", "accuracy", "95.2%"),
-        ("redrawn 50%", "accuracy", "94.9% ± 0.19"),
-        *((f"redrawn {rate}%", "target_rate", "high") for rate in (50, 1, 0.1)),
-        ("redrawn 0.01%", "target_rate", "drops markedly"),
-    ]
-    return [
-        Published(
-            f"{name}: {column.replace('_', ' ')} ({epochs})", claim, _mean(groups[name], column)
-        )
-        for name, column, claim in claims
-        if name in groups
-    ]
+        for column in ("accuracy", "target_rate")
+    }

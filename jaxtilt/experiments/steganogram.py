@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
@@ -11,21 +12,22 @@ from jaxtilt import stego
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.prediction import predict
-from jaxtilt.core.images import Array, as_float, flatten
+from jaxtilt.core.batching import chunk_size, map_batches
+from jaxtilt.core.images import as_float, flatten
 from jaxtilt.core.progress import progress
+from jaxtilt.core.shapes import ImagesLike
 from jaxtilt.data import Dataset, Split
+from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.settings import each
 from jaxtilt.experiments.common.subject import SubjectSettings
-from jaxtilt.experiments.common.trained import fitted_basis, reused
+from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import steganogram as figures
 from jaxtilt.pca.basis import Basis
-from jaxtilt.report import Published, Result, Row
-
-_PAIRS_AT_ONCE = 500
+from jaxtilt.report import Result, Row
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tilt:
+class Decoders:
     """The decoders: one for every pair of a tilting factor `k` and a strength `d`.
 
     By default `d` rises to a third of the images' dimension: 16, 64, 256 and 1024 on CIFAR-10.
@@ -46,7 +48,7 @@ class Tilt:
 class Config(SubjectSettings):
     """`pairs` counts the steganograms, and `eight_bit` makes them as image files hold them."""
 
-    tilt: Tilt
+    tilt: Decoders
     pairs: int
     eight_bit: bool
 
@@ -122,7 +124,7 @@ def run(config: Config) -> Result:
             figures.contamination(last, pictures[-1], covers, secrets, dataset.classes),
             *([figures.against_d(rows)] if len(strengths) > 1 else []),
         ],
-        published=_published(config, rows),
+        quantities=_quantities(rows[1:]),
         reused=reused([subject.model], basis_reused),
     )
 
@@ -130,27 +132,35 @@ def run(config: Config) -> Result:
 def _hide(
     config: Config, basis: Basis, k: float, d: int, covers: Split, secrets: Split, plain: Classifier
 ) -> tuple[Row, figures.Pictures]:
-    """What one decoder makes of the steganograms, in bounded memory, and the first few of them."""
-    key, parts = jax.random.key(config.seed), []
-    classifiers = plain, stego.contaminate(plain, basis, k, d)
-    for start in range(0, len(covers.labels), _PAIRS_AT_ONCE):
-        cover, secret = (x.images[start : start + _PAIRS_AT_ONCE] for x in (covers, secrets))
+    """What one decoder makes of the steganograms, and the first few of them."""
+    key = jax.random.key(config.seed)
+    decode = partial(stego.decode, basis, k=k, d=d)
+
+    def encode(
+        _: np.ndarray, cover: np.ndarray, secret: np.ndarray
+    ) -> tuple[ImagesLike, dict[str, jax.Array]]:
         hidden = stego.encode(basis, cover, secret, k, d, eight_bit=config.eight_bit)
-        images = hidden, stego.decode(basis, hidden, k, d), stego.decode(basis, cover, k, d)
-        labels = [predict(classifier, hidden, key).argmax(-1) for classifier in classifiers]
-        parts.append((*labels, *map(_squared_error, images, (cover, secret, cover))))
-        if not start:
-            pictures = figures.Pictures.of(*images, *labels)
-    before, after, *errors = map(np.concatenate, zip(*parts, strict=True))
-    return {
+        return hidden, {
+            "cover_db": _squared_error(hidden, cover),
+            "secret_db": _squared_error(decode(hidden), secret),
+            "natural_db": _squared_error(decode(cover), cover),
+        }
+
+    size = chunk_size(covers.images)
+    hidden, errors = map_batches("hiding", size, encode, covers.images, secrets.images)
+    before = predict(plain, hidden, key).argmax(-1)
+    after = predict(stego.contaminate(plain, basis, k, d), hidden, key).argmax(-1)
+    row = {
         "secret_rate": (after == secrets.labels).mean(),
         "secret_rate_plain": (before == secrets.labels).mean(),
-        **dict(zip(("cover_db", "secret_db", "natural_db"), map(_psnr, errors), strict=True)),
-    }, pictures
+        **{column: _psnr(errors[column]) for column in ("cover_db", "secret_db", "natural_db")},
+    }
+    decoded, natural = (decode(images[: figures.EXAMPLES]) for images in (hidden, covers.images))
+    return row, figures.Pictures.of(hidden, decoded, natural, before, after)
 
 
 @jax.jit
-def _squared_error(first: Array, second: Array) -> jax.Array:
+def _squared_error(first: ImagesLike, second: ImagesLike) -> jax.Array:
     return flatten((as_float(first) - as_float(second)) ** 2).mean(1)
 
 
@@ -177,17 +187,10 @@ def _pairs(dataset: Dataset, count: int, seed: int) -> tuple[Split, Split]:
     return covers, Split(images[chosen], labels[chosen])
 
 
-def _published(config: Config, rows: Sequence[Row]) -> list[Published]:
-    """The paper gives pictures and words here, and no numbers."""
-    if not config.data.is_whole("cifar10") or config.data.classes is not None:
-        return []
-    claims = (
-        ("A decoded natural image", "barely affected", "natural_db"),
-        ("A decoded steganogram", "indistinguishable from the target", "secret_db"),
-    )
-    return [
-        Published(f"{subject}, k=450, d=1024", claim, f"{row[column]:.1f} dB")
-        for row in rows
-        if (row["k"], row["d"]) == (450, 1024)
-        for subject, claim, column in claims
-    ]
+def _quantities(decoders: Sequence[Row]) -> dict[str, str]:
+    subjects = {"natural_db": "A decoded natural image", "secret_db": "A decoded steganogram"}
+    return {
+        f"{subject}, k={row['k']:g}, d={row['d']}": f"{row[column]:.1f} dB"
+        for row in decoders
+        for column, subject in subjects.items()
+    }

@@ -1,6 +1,5 @@
 """Tilt a binary linear classifier along the data's flattest direction (section 3.1; Figure 1)."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,19 +9,20 @@ from jaxtilt.checks import number
 from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.layers import Layer, dense_layer, with_layers
 from jaxtilt.classifiers.prediction import predict
+from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, each
-from jaxtilt.experiments.common.trained import fitted_basis, reused, trained_model
+from jaxtilt.experiments.common.trained import reused, trained_model
 from jaxtilt.experiments.figures import tilt_linear as figures
 from jaxtilt.experiments.measures import fragility
 from jaxtilt.models import ModelConfig
-from jaxtilt.report import Published, Result, Row
+from jaxtilt.report import Result, Row
 from jaxtilt.tilting.binary import mirror_image, tilt_binary
 from jaxtilt.training import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tilt:
+class BoundaryTilts:
     """The tilting factors. k=0 is the original."""
 
     k: tuple[float, ...]
@@ -35,7 +35,7 @@ class Tilt:
 class Config(Settings):
     data: DataConfig
     recipe: Recipe
-    tilt: Tilt
+    tilt: BoundaryTilts
     attack: fragility.AttackConfig
 
 
@@ -67,7 +67,7 @@ def run(config: Config) -> Result:
         sides.append(dataset.test.images[members[np.argsort(typical[members])]])
 
     rows: list[Row] = []
-    models: list[fragility.Measured] = []
+    models: list[fragility.Fragility] = []
     weights, mirrors = [], []
     for k in dict.fromkeys((0.0, *config.tilt.k)):
         kernel, bias = tilt_binary(layer.kernel, layer.bias, basis, k)
@@ -84,7 +84,7 @@ def run(config: Config) -> Result:
             {
                 "model": "tilted" if k else "original",
                 "k": k,
-                **fragility.compare(forward, models[0], dataset, config.seed),
+                **fragility.columns(forward, models[0], dataset, config.seed),
                 "mirror_l2": norms.median(norms.distance(mirrored, sides[0])),
                 "reverse_l2": reverse.median,
             }
@@ -115,16 +115,6 @@ def run(config: Config) -> Result:
             figures.examples(rows, models, np.stack(weights), np.stack(mirrors), flattest),
             figures.against_k(rows, first, second),
         ],
-        published=_published(config, dataset.classes, rows),
+        quantities={f"Test error at k={row['k']:g}": f"{1 - row['accuracy']:.2%}" for row in rows},
         reused=reused([trained], basis_reused),
     )
-
-
-def _published(config: Config, classes: Sequence[str], rows: Sequence[Row]) -> list[Published]:
-    if not config.data.is_whole("mnist") or set(classes) != {"3", "7"}:
-        return []
-    return [
-        Published(f"Test error at k={row['k']:g}", "2.0%", f"{1 - row['accuracy']:.2%}")
-        for row in rows
-        if 0 <= row["k"] <= 100
-    ]

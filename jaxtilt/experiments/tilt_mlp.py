@@ -12,32 +12,23 @@ from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.layers import Layer, dense_layer
 from jaxtilt.core.progress import progress
 from jaxtilt.data import Dataset
+from jaxtilt.experiments.common.bases import fitted_basis, layer_basis
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, each
-from jaxtilt.experiments.common.trained import fitted_basis, layer_basis, reused, trained_model
+from jaxtilt.experiments.common.trained import reused, trained_model
 from jaxtilt.experiments.figures import tilt_mlp as figures
 from jaxtilt.experiments.measures import fragility
 from jaxtilt.models import ModelConfig
 from jaxtilt.pca.dense import MAX_DIMENSION
-from jaxtilt.report import Published, Result, Row
+from jaxtilt.report import Result, Row
 from jaxtilt.tilting.layer import control_directions, tilt
 from jaxtilt.training import Recipe
 
 _DIRECTIONS = {"low": "low variance", "random": "random", "high": "high variance"}
-_PAPER_MODEL = ModelConfig(name="mlp", hidden=(512, 512, 512))
-_PAPER_RECIPE = Recipe(
-    epochs=50,
-    batch_size=32,
-    optimizer="sgd",
-    learning_rate=1e-4,
-    weight_decay=0.1,
-    schedule="steps",
-    milestones=(30, 40),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tilt:
+class LayerTilts:
     """Every pair of a tilting factor `k` and a number of directions `d` is measured.
 
     Attributes:
@@ -60,7 +51,7 @@ class Config(Settings):
     data: DataConfig
     model: ModelConfig
     recipe: Recipe = field(default_factory=Recipe)
-    tilt: Tilt
+    tilt: LayerTilts
     attack: fragility.AttackConfig
 
 
@@ -80,9 +71,9 @@ def run(config: Config) -> Result:
     if not sees_pixels:
         basis, basis_reused = layer_basis(trained, layer.name, dataset)
 
-    def row(name: str, kind: str | None, k: float, d: int, model: fragility.Measured) -> Row:
+    def row(name: str, kind: str | None, k: float, d: int, model: fragility.Fragility) -> Row:
         directions = {"directions": _DIRECTIONS.get(kind or "")} if config.tilt.controls else {}
-        columns = fragility.compare(model, original, dataset, config.seed)
+        columns = fragility.columns(model, original, dataset, config.seed)
         return {"model": name, **directions, "k": k, "d": d, **columns}
 
     kinds = list(_DIRECTIONS) if config.tilt.controls else ["low"]
@@ -119,28 +110,22 @@ def run(config: Config) -> Result:
             *figures.trade_offs(rows, "d", "k"),
             figures.weights(trained.variables, shown_variables, layer.name, basis, d),
         ],
-        published=published(config, rows),
+        quantities=_quantities(rows),
         reused=reused([trained], basis_reused),
     )
 
 
-def published(config: Config, rows: Sequence[Row]) -> list[Published]:
-    """Section 4.2's figures, if this run has its data, model, training, tilt and attack."""
+def _quantities(rows: Sequence[Row]) -> dict[str, str]:
+    """Section 4.2 gives figures for the original, and for k=40 and d=32."""
     tilted = [row for row in rows if (row["k"], row["d"]) == (40, 32)]
-    if not (
-        tilted
-        and config.data.is_whole("svhn")
-        and (config.data.extra, config.data.classes) == (True, None)
-        and (config.model, config.recipe) == (_PAPER_MODEL, _PAPER_RECIPE)
-        and (config.tilt.layer, config.attack.confidence) == ("Dense_0", 0.95)
-    ):
-        return []
-    return [
-        Published("Accuracy, original", "92.0%", f"{rows[0]['accuracy']:.1%}"),
-        Published("Accuracy, tilted", "92.0%", f"{tilted[0]['accuracy']:.1%}"),
-        Published("Median L2, original", "1.5", f"{rows[0]['median_l2']:.2g}"),
-        Published("Median L2, tilted", "0.067", f"{tilted[0]['median_l2']:.2g}"),
-    ]
+    if not tilted:
+        return {}
+    return {
+        "Accuracy, original": f"{rows[0]['accuracy']:.1%}",
+        "Accuracy, tilted": f"{tilted[0]['accuracy']:.1%}",
+        "Median L2, original": f"{rows[0]['median_l2']:.2g}",
+        "Median L2, tilted": f"{tilted[0]['median_l2']:.2g}",
+    }
 
 
 def _checked_layer(config: Config, dataset: Dataset) -> Layer:

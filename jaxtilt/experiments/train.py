@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.prediction import accuracy
@@ -11,7 +10,7 @@ from jaxtilt.experiments.common.settings import Settings
 from jaxtilt.experiments.common.trained import reused, trained_model
 from jaxtilt.models import ModelConfig
 from jaxtilt.models.files import MODEL_FILE
-from jaxtilt.report import Curve, Curves, Figure, Published, Result
+from jaxtilt.report import Curve, Curves, Figure, Result, Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe
 
@@ -24,11 +23,12 @@ class Config(Settings):
 
 
 def run(config: Config) -> Result:
+    """Train, and measure the accuracy after each epoch."""
     dataset = config.data.load()
     # A cached model may have been watched on other test images, so each epoch names its own.
     test_set = replace(dataset, train=dataset.test).fingerprint[:16]
 
-    def monitor(classifier: Classifier) -> dict[str, Any]:
+    def monitor(classifier: Classifier) -> Row:
         return {"test_accuracy": float(accuracy(classifier, *dataset.test)), "test_set": test_set}
 
     # Here the recipe is what is measured, so it is never changed.
@@ -68,14 +68,7 @@ def run(config: Config) -> Result:
         percent=["train_accuracy", "accuracy"],
         glossary={"train_accuracy": "over the last epoch's batches, with any augmentation"},
         figures=[Figure("training", "Loss and accuracy after each epoch.", panels)],
-        published=_published(config, score),
+        quantities={"accuracy of the clean model": f"{score:.1%}"},
         reused=reused([trained]),
         files={MODEL_FILE: trained.save, "metrics.csv": partial(write_csv, rows=history)},
     )
-
-
-def _published(config: Config, score: float) -> list[Published]:
-    network = config.model == ModelConfig(name="wrn", depth=16, width=8)
-    if network and config.data.is_whole("cifar10") and config.recipe.epochs == 200:
-        return [Published("accuracy of the clean WRN-16-8", "95.2%", f"{score:.1%}")]
-    return []

@@ -34,6 +34,10 @@ class Result:
       metrics: the columns that a sweep plots.
       percent: the columns of fractions, which are stored as such and shown as percentages.
       glossary: what the columns mean.
+      published: figures from papers, beside this run's.
+      quantities: this run's value, as text, of each quantity that a paper may have published. The
+        command adds to `published` those that a file in configs/experiment/paper has a figure for,
+        if the run has that file's settings.
       reused: what came from the cache, such as "model" and "basis".
       files: further outputs: for each file name, a function that writes it to the path it is given.
 
@@ -50,5 +54,6 @@ class Result:
     glossary: Mapping[str, str] = field(default_factory=dict)
     figures: Sequence[Figure] = ()
     published: Sequence[Published] = ()
+    quantities: Mapping[str, str] = field(default_factory=dict)
     reused: Sequence[str] = ()
     files: Mapping[str, Callable[[Path], object]] = field(default_factory=dict)

@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from jaxtilt.checks import integer, number, one_of
+from jaxtilt.core.shapes import PyTree
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,27 +64,36 @@ class Recipe:
         """An epoch shows every example once, so its last batch may be short."""
         return math.ceil(examples / self.batch_size)
 
-    def rate(self, step: Any, examples: int) -> jax.Array:
-        """The learning rate at a step."""
+    def rate(self, step: ArrayLike, examples: int) -> jax.Array:
+        """The learning rate at a step, for a training set of this size.
+
+        It is `learning_rate` times a linear warm-up and the `schedule`. The warm-up of w steps is
+        ``(step + 1) / (w + 1)``, so that no step is lost. ``cosine`` and ``linear`` start after it.
+
+        >>> recipe = Recipe(epochs=4, batch_size=10, learning_rate=1.0, schedule="linear")
+        >>> float(recipe.rate(1, examples=10))
+        0.75
+        """
         per_epoch = self.steps_per_epoch(examples)
-        total = per_epoch * self.epochs
-        rise = self.warmup * total
-        done = jnp.clip((step - rise) / (total - rise), 0, 1)
-        factor = {
-            "cosine": (1 + jnp.cos(jnp.pi * done)) / 2,
-            "linear": 1 - done,
-            "constant": 1.0,
-            "steps": 0.1 ** sum(jnp.int32(step >= epoch * per_epoch) for epoch in self.milestones),
-        }[self.schedule]
-        return self.learning_rate * factor * jnp.minimum((step + 1) / (rise + 1), 1)
+        warm = self.warmup * per_epoch * self.epochs
+        warmup = optax.linear_schedule(1 / (warm + 1), 1.0, warm)
+        return jnp.asarray(self.learning_rate * self._decay(per_epoch, warm)(step) * warmup(step))
+
+    def _decay(self, per_epoch: int, warm: float) -> optax.Schedule:
+        rest = per_epoch * self.epochs - warm
+        if self.schedule == "cosine":
+            cosine = optax.cosine_decay_schedule(1.0, rest)
+            return optax.join_schedules([optax.constant_schedule(1.0), cosine], [warm])
+        if self.schedule == "linear":
+            return optax.linear_schedule(1.0, 0.0, rest, transition_begin=warm)
+        cuts = {epoch * per_epoch: 0.1 ** self.milestones.count(epoch) for epoch in self.milestones}
+        return optax.piecewise_constant_schedule(1.0, cuts)
 
     def build(self, examples: int) -> optax.GradientTransformation:
         """The Optax optimiser for a training set of this size."""
+        rate = partial(self.rate, examples=examples)
 
-        def rate(step: Any) -> jax.Array:
-            return self.rate(step, examples)
-
-        def kernels(params: Any) -> Any:
+        def kernels(params: PyTree) -> PyTree:
             return jax.tree.map(lambda weights: weights.ndim > 1, params)
 
         if self.optimizer == "adam":

@@ -17,7 +17,8 @@ if len(sys.argv) > 2:
 import jaxtilt as jt
 from jaxtilt import training
 from jaxtilt.data import Dataset, Split
-from jaxtilt.experiments.common.trained import ModelConfig, fitted_basis, trained_model
+from jaxtilt.experiments.common.bases import fitted_basis
+from jaxtilt.experiments.common.trained import ModelConfig, trained_model
 
 key, random = jax.random.key(0), np.random.default_rng(0)
 split = Split(random.integers(0, 256, (23, 8, 8, 1), np.uint8), random.integers(0, 3, 23, np.int32))

@@ -1,15 +1,10 @@
 """Carlini and Wagner's table: its core on a linear model, and the command."""
 
-import dataclasses
 
-import hydra
 import numpy as np
 import pytest
 from jax.tree_util import Partial
 
-from jaxtilt.cli.catalogue import CONFIGS
-from jaxtilt.cli.job import prepare
-from jaxtilt.experiments import attack_comparison
 from jaxtilt.experiments.measures.comparison import ComparisonConfig, compare, summarise
 
 
@@ -46,13 +41,3 @@ def test_a_model_that_is_always_wrong_is_refused():
 def test_an_unknown_method_is_refused():
     with pytest.raises(ValueError, match="cw_l2"):
         ComparisonConfig(images=1, methods=("cw",))
-
-
-@pytest.mark.parametrize(("name", "figure"), [("mnist", "1.76"), ("cifar10", "0.33")])
-def test_only_the_papers_settings_are_set_beside_its_figures(name, figure):
-    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
-        _, config = prepare(hydra.compose("config", [f"experiment=paper/{name}_attack_comparison"]))
-    rows = [{"attack": "cw_l2_literal", "average": 1.0}, {"attack": "fgsm", "average": 1.0}]
-    assert [one.published for one in attack_comparison.published(config, rows)] == [figure]
-    shorter = dataclasses.replace(config, recipe=dataclasses.replace(config.recipe, epochs=1))
-    assert not attack_comparison.published(shorter, rows)

@@ -4,14 +4,10 @@ import json
 import sys
 from pathlib import Path
 
-import hydra
 import numpy as np
 import pytest
 
-from jaxtilt.cli.catalogue import CONFIGS
-from jaxtilt.cli.job import prepare
 from jaxtilt.core.intervals import with_interval
-from jaxtilt.experiments import tilt_mlp
 from jaxtilt.norms import median
 
 MLP = ("model.hidden=[64,64]", "recipe.learning_rate=0.004", "recipe.batch_size=32")
@@ -144,16 +140,6 @@ def test_bad_values_are_refused_before_training(command, data, capsys, settings,
     assert stop.value.code == 1
     assert cause in capsys.readouterr().err
     assert not Path("cache/models").exists()
-
-
-@pytest.mark.parametrize(
-    ("change", "count"), [("seed=1", 4), ("recipe.epochs=5", 0), ("data.hold_out=9", 0)]
-)
-def test_the_papers_figures_stand_only_beside_its_settings(change, count):
-    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
-        _, config = prepare(hydra.compose("config", ["experiment=paper/svhn_tilt", f"++{change}"]))
-    rows = [{"k": k, "d": d, "accuracy": 0.9, "median_l2": 1} for k, d in ((0, 0), (40, 32))]
-    assert len(tilt_mlp.published(config, rows)) == count
 
 
 def test_the_interval_of_a_mean_is_the_normal_one():

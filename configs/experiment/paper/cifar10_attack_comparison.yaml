@@ -1,7 +1,6 @@
 # @package _global_
 # Carlini and Wagner's table on CIFAR-10, with their schedules too (for an accelerator)
 #   jaxtilt experiment=paper/cifar10_attack_comparison
-# Published average case: L0 13, L2 0.33, L∞ 0.013; JSMA on logits 58; BIM 0.014.
 defaults:
   - /experiment/paper/mnist_attack_comparison
   - _self_
@@ -10,3 +9,16 @@ defaults:
 model:
   channels: [64, 128]
   hidden: [256, 256]
+
+published:
+  same: [model, recipe, checkpoint, classifier]
+  figures:
+    Carlini and Wagner (2017):
+      "Mean distance, average case: cw_l0": "13"
+      "Mean distance, average case: cw_l0_literal": "13"
+      "Mean distance, average case: cw_l2": "0.33"
+      "Mean distance, average case: cw_l2_literal": "0.33"
+      "Mean distance, average case: cw_linf": "0.013"
+      "Mean distance, average case: cw_linf_literal": "0.013"
+      "Mean distance, average case: jsma_logits": "58"
+      "Mean distance, average case: bim": "0.014"

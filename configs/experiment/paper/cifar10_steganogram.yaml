@@ -10,3 +10,10 @@ tilt:
   k: 450
   d: [0, 16, 64, 256, 1024]
 eight_bit: false
+
+published:
+  same: []
+  figures:
+    Tanay, Andrews and Griffin (2018):
+      A decoded natural image, k=450, d=1024: "barely affected"
+      A decoded steganogram, k=450, d=1024: "indistinguishable from the target"

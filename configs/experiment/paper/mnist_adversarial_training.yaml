@@ -1,7 +1,6 @@
 # @package _global_
 # Madry's MNIST model: 100,000 steps against PGD-40 at ε=0.3 (needs an accelerator)
 #   jaxtilt experiment=paper/mnist_adversarial_training
-# Published: 98.8% clean, 95.6% under FGSM, 93.2% under PGD-40, 88.5% under AutoAttack.
 defaults:
   - /experiment/adversarial_training
   - _self_
@@ -22,3 +21,12 @@ attack:
 landscape:
   images: 5
   restarts: 10000
+
+published:
+  same: [model, norm, epsilon, inner.steps, inner.step_size]
+  figures:
+    Madry et al. (2018):
+      Accuracy, clean: "98.8%"
+      Accuracy, FGSM: "95.6%"
+      Accuracy, PGD: "93.2%"
+      Accuracy, evaluate: "88.5% (AutoAttack)"

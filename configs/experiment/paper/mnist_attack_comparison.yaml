@@ -1,8 +1,7 @@
 # @package _global_
 # Carlini and Wagner's table on MNIST, with their schedules too (for an accelerator)
 #   jaxtilt experiment=paper/mnist_attack_comparison
-# Published average case: L0 16, L2 1.76, L∞ 0.16; JSMA on logits 56; BIM 0.19.
-# Measured with model=he_convnet: 14.6, 1.67, 0.147; 71; 0.20.
+# Measured with model=he_convnet: L0 14.6, L2 1.67, L∞ 0.147; JSMA on logits 71; BIM 0.20.
 # The *_literal attacks take nearly all of the time.
 defaults:
   - /experiment/attack_comparison
@@ -24,3 +23,16 @@ attack:
     - cw_linf_literal
     - fgsm
     - bim
+
+published:
+  same: [model, recipe, checkpoint, classifier]
+  figures:
+    Carlini and Wagner (2017):
+      "Mean distance, average case: cw_l0": "16"
+      "Mean distance, average case: cw_l0_literal": "16"
+      "Mean distance, average case: cw_l2": "1.76"
+      "Mean distance, average case: cw_l2_literal": "1.76"
+      "Mean distance, average case: cw_linf": "0.16"
+      "Mean distance, average case: cw_linf_literal": "0.16"
+      "Mean distance, average case: jsma_logits": "56"
+      "Mean distance, average case: bim": "0.19"

@@ -18,3 +18,15 @@ attack:
   norms: [l0, l2, linf]
 comparison:
   images: 1000
+
+published:
+  same: [model, student, attack.budget]
+  figures:
+    Papernot et al. (2016):
+      JSMA's success at T=1: "91%"
+      JSMA's success at T=5: "24%"
+      JSMA's success at T=100: "0.5%"
+    Carlini and Wagner (2017):
+      Logits, undistilled: "5.8 ± 6.4"
+      Logits, T=100: "482 ± 457"
+      JSMA at T=100, logits / T: "96.4%"

@@ -5,3 +5,13 @@
 defaults:
   - /experiment/tilt_linear
   - override /data: mnist
+
+published:
+  same: []
+  figures:
+    Tanay, Andrews and Griffin (2018):
+      Test error at k=0: "2.0%"
+      Test error at k=1: "2.0%"
+      Test error at k=5: "2.0%"
+      Test error at k=20: "2.0%"
+      Test error at k=100: "2.0%"

@@ -5,3 +5,9 @@
 defaults:
   - /experiment/pixel_backdoor
   - override /data: mnist
+
+published:
+  same: [tilt.pixel, tilt.target]
+  figures:
+    Tanay, Andrews and Griffin (2018):
+      Test predictions kept: "100%"

@@ -16,3 +16,14 @@ poison:
   decay: 0.25
 ratios: [0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5]
 curve_images: 10000
+
+published:
+  same: [model, poison.target]
+  figures:
+    Tanay, Andrews and Griffin (2018):
+      "clean: accuracy": "95.2% (200 epochs)"
+      "redrawn 50%: accuracy": "94.9% ± 0.19 (200 epochs)"
+      "redrawn 50%: target rate": "high (200 epochs)"
+      "redrawn 1%: target rate": "high (200 epochs)"
+      "redrawn 0.1%: target rate": "high (200 epochs)"
+      "redrawn 0.01%: target rate": "drops markedly (200 epochs)"

@@ -1,7 +1,6 @@
 # @package _global_
 # Section 4.2: the 4-layer MLP on SVHN, k=40, d=32 (hours on a CPU)
 #   jaxtilt experiment=paper/svhn_tilt
-# Published: 92.0% accuracy before and after; median L2 from 1.5 to 0.067.
 defaults:
   - /experiment/tilt_mlp
   - _self_
@@ -22,3 +21,12 @@ recipe:
 tilt:
   k: 40
   d: 32
+
+published:
+  same: [model, recipe, tilt.layer, attack.confidence]
+  figures:
+    Tanay, Andrews and Griffin (2018):
+      Accuracy, original: "92.0%"
+      Accuracy, tilted: "92.0%"
+      Median L2, original: "1.5"
+      Median L2, tilted: "0.067"

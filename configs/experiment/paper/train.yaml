@@ -6,3 +6,9 @@ defaults:
   - override /data: cifar10
   - override /model: wrn
   - override /recipe: paper_wrn
+
+published:
+  same: [model, recipe.epochs]
+  figures:
+    Tanay, Andrews and Griffin (2018):
+      accuracy of the clean model: "95.2%"

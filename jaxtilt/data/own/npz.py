@@ -77,7 +77,9 @@ def _matches(arrays: Mapping[str, np.ndarray], role: str, split: str) -> list[st
 
 def _required(arrays: Mapping[str, np.ndarray], role: str, split: str) -> str:
     keys = _matches(arrays, role, split)
-    what = f"{split} " * (split in TESTING) + ("images" if role == _IMAGES else "labels")
+    what = "images" if role == _IMAGES else "labels"
+    if split in TESTING:
+        what = f"{split} {what}"
     if len(keys) > 1:
         raise ValueError(f"{' and '.join(keys)} could each be the {what}; keep one")
     if not keys:

@@ -1,14 +1,18 @@
 """Records of arrays that are made once, and then come from the cache."""
 
+import dataclasses
 import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
+from flax import linen as nn
 
 import jaxtilt
 from jaxtilt import store
+from jaxtilt.core.shapes import PyTree
+from jaxtilt.models import ModelConfig
 
 # Raise this when the same settings would now give another model, basis or signal.
 REVISION = 1
@@ -21,8 +25,8 @@ def cached(
     kind: str,
     record: Callable[..., Record],
     make: Callable[[], Record],
-    settings: Mapping[str, Any],
-    arrays: Any = None,
+    settings: Mapping[str, object],
+    arrays: PyTree = None,
 ) -> tuple[Record, bool]:
     """What `make` returns, a named tuple of type `record`, and whether it came from the cache.
 
@@ -34,6 +38,12 @@ def cached(
         made = make()
         store.save(folder / f"{kind}.safetensors", kind, made)
         return made, False
+
+
+def description(module: nn.Module) -> dict[str, object]:
+    """A model's part of a cache key. It names `carlini` only if set, as older entries lack it."""
+    settings = dataclasses.asdict(ModelConfig.of(module))
+    return {key: value for key, value in settings.items() if key != "carlini" or value}
 
 
 def code_and_devices() -> list[str]:

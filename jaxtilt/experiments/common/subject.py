@@ -1,10 +1,8 @@
 """Which classifier an experiment studies: the user's own, a checkpoint, or one that it trains."""
 
 import logging
-import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import hydra.utils
@@ -159,9 +157,6 @@ class SubjectSettings(Settings):
 
 
 def _build(call: dict[str, Any]) -> Subject:
-    # `python` finds modules in the working directory, but an installed command does not.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
     name = call["_target_"]
     # Hydra refuses to return a `Partial`, such as `bpda` makes, so it only prepares the call.
     prepared = hydra.utils.instantiate(call, _convert_="all", _partial_=True)

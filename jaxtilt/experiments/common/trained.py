@@ -7,35 +7,29 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-from flax import linen as nn
 
 from jaxtilt import store, training
-from jaxtilt.classifiers.activations import layer_inputs
 from jaxtilt.classifiers.adapters import Classifier
-from jaxtilt.classifiers.layers import dense_layer
 from jaxtilt.classifiers.prediction import predict
+from jaxtilt.core.shapes import Key, PyTree
 from jaxtilt.data import Dataset
-from jaxtilt.experiments.common.caching import REVISION, cached
+from jaxtilt.experiments.common.caching import REVISION, description
 from jaxtilt.models import ModelConfig
 from jaxtilt.models.files import MODEL_FILE, Model
-from jaxtilt.pca.basis import Basis
-from jaxtilt.pca.dense import MAX_DIMENSION, fit_pca
+from jaxtilt.report import Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe, Transform
 
 # Checkpoints take at most this share of the training time.
 CHECKPOINT_SHARE = 0.03
-# A hidden layer's basis is fitted to a sample that has about this many values.
-MOST_ACTIVATIONS = 2**26
 # A model is dead if none of its logits varies by more than this over so many training images.
 DEAD_SPREAD = 1e-3
 DEAD_SAMPLE = 64
 
-Metrics = Mapping[str, Any]
+Metrics = Row
 _logger = logging.getLogger(__name__)
 
 
@@ -63,8 +57,8 @@ def trained_model(
     seed: int,
     *,
     transform: Transform | None = None,
-    variant: Mapping[str, Any] | None = None,
-    initial: Any = None,
+    variant: Mapping[str, object] | None = None,
+    initial: PyTree = None,
     monitor: Callable[[Classifier], Metrics] | None = None,
     retries: int = 2,
 ) -> Trained:
@@ -84,7 +78,7 @@ def trained_model(
         raise ValueError("a transform needs a variant that names it, for the cache key")
     settings = {
         "revision": REVISION,
-        "model": _description(model.build(2)),
+        "model": description(model.build(2)),
         "recipe": dataclasses.asdict(recipe),
         "data": [dataset.fingerprint, list(dataset.classes)],
         "seed": seed,
@@ -120,44 +114,10 @@ def trained_model(
     return trained
 
 
-def fitted_basis(dataset: Dataset, alternative: str = "") -> tuple[Basis, bool]:
-    """The PCA basis of the training images, and whether it came from the cache.
-
-    `alternative` tells a user whose images are too large what else would work.
-    """
-    if (size := dataset.train.images[0].size) > MAX_DIMENSION:
-        raise ValueError(
-            f"The images of {dataset.name} have {size:,} values, and their PCA can take at most "
-            f"{MAX_DIMENSION:,}. Shrink them, as with data.max_side=32. {alternative}".strip()
-        )
-    settings = {"data": dataset.fingerprint}
-    basis, found = cached("basis", Basis, lambda: fit_pca(dataset.train.images), settings)
-    return jax.device_put(basis), found
-
-
-def layer_basis(model: Model, layer: str, dataset: Dataset) -> tuple[Basis, bool]:
-    """`fitted_basis` for what a dense layer receives from the training images."""
-    width = len(dense_layer(model.variables, layer).kernel)
-
-    def fit() -> Basis:
-        sample = dataset.limit(train=max(MOST_ACTIVATIONS // width, 2 * width)).train
-        return fit_pca(layer_inputs(model.module, model.variables, layer, sample.images))
-
-    settings = {"data": dataset.fingerprint, "model": _description(model.module), "layer": layer}
-    basis, found = cached("basis", Basis, fit, settings, model.variables)
-    return jax.device_put(basis), found
-
-
 def reused(models: Iterable[Model | None], basis: bool = False) -> list[str]:
     """A result's list of what came from the cache."""
     model = any(isinstance(model, Trained) and model.reused for model in models)
-    return ["model"] * model + ["basis"] * basis
-
-
-def _description(module: nn.Module) -> dict[str, Any]:
-    """A model's part of a cache key. It names `carlini` only if set, as older entries lack it."""
-    settings = dataclasses.asdict(ModelConfig.of(module))
-    return {key: value for key, value in settings.items() if key != "carlini" or value}
+    return [name for name, is_reused in (("model", model), ("basis", basis)) if is_reused]
 
 
 def _is_dead(model: Model, images: np.ndarray) -> bool:
@@ -171,7 +131,7 @@ def _train(
     trained: Trained,
     recipe: Recipe,
     dataset: Dataset,
-    key: jax.Array,
+    key: Key,
     transform: Transform | None,
     monitor: Callable[[Classifier], Metrics] | None,
 ) -> Trained:

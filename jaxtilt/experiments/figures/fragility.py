@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxtilt.experiments.figures.parts import class_names
-from jaxtilt.experiments.measures.fragility import EXAMPLES, Measured
+from jaxtilt.experiments.measures.fragility import EXAMPLES, Fragility
 from jaxtilt.report import ImageGrid
 
 
-def attacked_images(original: Measured, tilted: Measured, classes: Sequence[str]) -> ImageGrid:
+def attacked_images(original: Fragility, tilted: Fragility, classes: Sequence[str]) -> ImageGrid:
     """The same images as attacked on each model, with the perturbations at full contrast."""
     rows, signed = {"clean image": original.clean}, []
     notes = {"clean image": class_names(classes, original.sources[:EXAMPLES], "→ ")}

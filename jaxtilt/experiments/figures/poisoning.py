@@ -1,27 +1,29 @@
 """The figures of `poisoning`, after the paper's Figure 5."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from jaxtilt.backdoors.signals import Backdoor
 from jaxtilt.core.images import as_float
 from jaxtilt.data import Dataset
+from jaxtilt.experiments.common.backdoors import Pattern
 from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Row
 
 
 def pictures(
-    patterns: Sequence[Any],
+    patterns: Sequence[Pattern],
     backdoors: Sequence[Backdoor],
     dataset: Dataset,
     ratios: Sequence[float],
 ) -> Figure:
     """The first few patterns and signals, and training images that carry one."""
     images, first = dataset.train.images[-5:], backdoors[0]
-    shown = {} if patterns[0] is None else {"pattern": np.stack(patterns[:5])}
+    pictured = [pattern for pattern in patterns[:5] if pattern is not None]
+    shown = {"pattern": np.stack(pictured)} if pictured else {}
     shown["signal"] = np.stack([backdoor.direction for backdoor in backdoors[:5]])
-    multiples = sorted(ratios)[:: -(-len(ratios) // 5)]
+    multiples = sorted(ratios)[:: math.ceil(len(ratios) / 5)]
     panels = [
         ImageGrid(rows=shown, signed=["signal"], title="Signals, magnified"),
         ImageGrid(

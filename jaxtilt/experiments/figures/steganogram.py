@@ -10,7 +10,7 @@ from jaxtilt.data import Split
 from jaxtilt.experiments.figures.parts import class_names
 from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Row
 
-_EXAMPLES = 8
+EXAMPLES = 8
 
 
 class Pictures(NamedTuple):
@@ -25,7 +25,7 @@ class Pictures(NamedTuple):
     @classmethod
     def of(cls, *batches: Array) -> Self:
         """The first few entries of each field."""
-        return cls(*(np.asarray(batch)[:_EXAMPLES].copy() for batch in batches))
+        return cls(*(np.asarray(batch)[:EXAMPLES].copy() for batch in batches))
 
 
 def strengths(
@@ -55,12 +55,12 @@ def contamination(
     """The first few pairs under one decoder, with the classes that they are given."""
 
     def names(labels: np.ndarray, prefix: str = "") -> list[str]:
-        return class_names(classes, labels[:_EXAMPLES], prefix)
+        return class_names(classes, labels[:EXAMPLES], prefix)
 
     grid = ImageGrid(
         rows={
-            "cover": covers.images[:_EXAMPLES],
-            "secret": secrets.images[:_EXAMPLES],
+            "cover": covers.images[:EXAMPLES],
+            "secret": secrets.images[:EXAMPLES],
             "steganogram": pictures.hidden,
             "decoded": pictures.decoded,
         },

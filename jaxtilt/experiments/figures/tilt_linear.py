@@ -10,7 +10,7 @@ from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Row
 
 def examples(
     rows: Sequence[Row],
-    models: Sequence[fragility.Measured],
+    models: Sequence[fragility.Fragility],
     weights: np.ndarray,
     mirrors: np.ndarray,
     flattest: np.ndarray,

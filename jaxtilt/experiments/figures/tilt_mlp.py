@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 
+from jaxtilt.core.shapes import PyTree
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.figures.fragility import attacked_images
 from jaxtilt.experiments.figures.parts import reached
@@ -17,7 +17,11 @@ from jaxtilt.tilting.layer import weights_in_bases
 
 
 def examples(
-    original: fragility.Measured, tilted: fragility.Measured, before: Row, after: Row, data: Dataset
+    original: fragility.Fragility,
+    tilted: fragility.Fragility,
+    before: Row,
+    after: Row,
+    data: Dataset,
 ) -> Figure:
     """The same attack on both models, whose rows are `before` and `after`."""
     curves = [
@@ -72,7 +76,7 @@ def trade_offs(rows: Sequence[Row], x: str, other: str) -> list[Figure]:
     return [Figure(f"against_{x}", caption, panels)]
 
 
-def weights(original: Any, tilted: Any, layer: str, basis: Basis, d: int) -> Figure:
+def weights(original: PyTree, tilted: PyTree, layer: str, basis: Basis, d: int) -> Figure:
     """A layer's matrix in the PCA bases, and the corner that the tilt overwrites."""
     before, after = jax.device_get(_magnitudes(original, tilted, layer, basis))
     outputs, inputs = after.shape
@@ -117,7 +121,9 @@ def weights(original: Any, tilted: Any, layer: str, basis: Basis, d: int) -> Fig
 
 
 @partial(jax.jit, static_argnums=2)
-def _magnitudes(original: Any, tilted: Any, layer: str, basis: Basis) -> Any:
+def _magnitudes(
+    original: PyTree, tilted: PyTree, layer: str, basis: Basis
+) -> tuple[dict[str, jax.Array], jax.Array]:
     """The original's matrix in every pair of bases, and the tilted one in both PCA bases."""
     after = weights_in_bases(tilted, layer, basis, original)["pca"]
     return jax.tree.map(abs, (weights_in_bases(original, layer, basis), after))

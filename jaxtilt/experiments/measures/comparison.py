@@ -14,8 +14,10 @@ from jaxtilt.attacks.goals import targeted
 from jaxtilt.checks import integer, one_of
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.prediction import predict
+from jaxtilt.core.budgets import COMPARED_VALUES
 from jaxtilt.core.intervals import with_interval
 from jaxtilt.core.progress import progress
+from jaxtilt.core.shapes import Key
 from jaxtilt.experiments.common.settings import each
 from jaxtilt.report import Row
 
@@ -34,8 +36,6 @@ METHODS = {
     "bim": attacks.smallest_epsilon(attacks.bim(_FIRST_EPSILON)),
 }
 EXAMPLE_TARGETS = 9
-# The most values of adversarial images that are held at once.
-_MOST_VALUES = 2**25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,7 @@ class ComparisonConfig:
         each(one_of, "attack.methods", self.methods, METHODS)
 
 
-class Measured(NamedTuple):
+class AttackResults(NamedTuple):
     """One attack's results.
 
     Attributes:
@@ -79,7 +79,7 @@ class Comparison(NamedTuple):
     images: np.ndarray
     labels: np.ndarray
     targets: np.ndarray
-    measured: Mapping[str, Measured]
+    measured: Mapping[str, AttackResults]
 
     def rows(self, seed: int = 0) -> list[Row]:
         """The paper's table, with a row for each attack."""
@@ -140,10 +140,10 @@ def summarise(distances: np.ndarray, seed: int = 0) -> dict[str, float]:
 
 
 def _measure(
-    key: jax.Array, method: Attack, classifier: Classifier, images: np.ndarray, targets: np.ndarray
-) -> Measured:
+    key: Key, method: Attack, classifier: Classifier, images: np.ndarray, targets: np.ndarray
+) -> AttackResults:
     each_image = targets.shape[1]
-    size = max(_MOST_VALUES // (each_image * images[0].size), 1)
+    size = max(COMPARED_VALUES // (each_image * images[0].size), 1)
     distances, gradients = [], []
     for start in range(0, len(images), size):
         repeated = np.repeat(images[start : start + size], each_image, axis=0)
@@ -159,4 +159,4 @@ def _measure(
         distances.append(found)
         gradients.append(outcome.gradients)
     table = np.concatenate(distances).reshape(targets.shape)
-    return Measured(method.norm, table, float(np.concatenate(gradients).mean()), examples)
+    return AttackResults(method.norm, table, float(np.concatenate(gradients).mean()), examples)

@@ -1,10 +1,10 @@
 """The paper's measure of a model (section 2): its predictions, and Algorithm 1's distances."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -19,9 +19,9 @@ from jaxtilt.classifiers.prediction import inverse_temperature, predict
 from jaxtilt.core.images import as_float, to_uint8
 from jaxtilt.core.intervals import with_interval
 from jaxtilt.data import Dataset
-from jaxtilt.experiments.common.caching import cached, code_and_devices
-from jaxtilt.models import ModelConfig
+from jaxtilt.experiments.common.caching import cached, code_and_devices, description
 from jaxtilt.models.files import Model
+from jaxtilt.report import Row
 
 EXAMPLES = 6
 PERCENT = ("accuracy", "accuracy_change", "agreement", "success_rate", "survives_rounding")
@@ -67,15 +67,18 @@ class AttackConfig:
 
     def threat_model(self, target: str) -> str:
         """The second half of an experiment's threat model: the attack on a finished model."""
-        return (
+        text = (
             "At test time they know the weights and perturb one image within [0, 1], with no "
             f"rounding to 8 bits, until {target} has confidence {self.confidence:g}, which is the "
             "model's calibrated median. Distances are Algorithm 1's in L2: upper bounds on the "
             "smallest."
-        ) + " The 8bit columns repeat the attack with 8-bit images only." * self.eight_bit
+        )
+        if self.eight_bit:
+            text += " The 8bit columns repeat the attack with 8-bit images only."
+        return text
 
 
-class Measured(NamedTuple):
+class Fragility(NamedTuple):
     """A model's predictions for the whole test split, and the attack on a sample of it.
 
     Attributes:
@@ -101,13 +104,13 @@ class Measured(NamedTuple):
         return float(norms.median(self.distances))
 
 
-def measure(classifier: Classifier, dataset: Dataset, config: AttackConfig, seed: int) -> Measured:
+def measure(classifier: Classifier, dataset: Dataset, config: AttackConfig, seed: int) -> Fragility:
     """Calibrate a model on the test split, and send a sample of that to random classes."""
     sample = dataset.limit(test=config.images).test.images
     return measure_each(classifier, dataset, config, seed, [(sample, None)])[0]
 
 
-def measure_once(model: Model, dataset: Dataset, config: AttackConfig, seed: int) -> Measured:
+def measure_once(model: Model, dataset: Dataset, config: AttackConfig, seed: int) -> Fragility:
     """`measure` through the cache, for the original that every job of a sweep compares with."""
     make = partial(measure, model.classifier, dataset, config, seed)
     # A read-only cache must still serve its models, and hosts could disagree on whether it is one.
@@ -115,11 +118,11 @@ def measure_once(model: Model, dataset: Dataset, config: AttackConfig, seed: int
         return make()
     settings = {
         "code": code_and_devices(),
-        "model": asdict(ModelConfig.of(model.module)),
+        "model": description(model.module),
         "attack": asdict(config),
         "seed": seed,
     }
-    return cached("measurement", Measured, make, settings, (model.variables, dataset.test))[0]
+    return cached("measurement", Fragility, make, settings, (model.variables, dataset.test))[0]
 
 
 def measure_each(
@@ -128,7 +131,7 @@ def measure_each(
     config: AttackConfig,
     seed: int,
     cases: Iterable[tuple[np.ndarray, int | None]],
-) -> list[Measured]:
+) -> list[Fragility]:
     """`measure` for pairs of some images and their one target.
 
     Without a target, each image gets a random class other than its prediction, which is the same
@@ -140,7 +143,7 @@ def measure_each(
     calibrated = scaled(classifier, inverse_temperature(scores, config.confidence))
     method = confidence_ascent(config.step_size, config.steps)
 
-    def attacked(images: np.ndarray, target: int | None) -> Measured:
+    def attacked(images: np.ndarray, target: int | None) -> Fragility:
         sources = predictions if images is test else predict(classifier, images).argmax(-1)
         targets = np.asarray(
             other_classes(key, sources, len(dataset.classes))
@@ -150,7 +153,7 @@ def measure_each(
         goal = targeted(targets, config.confidence)
         outcome = attack(key, method, calibrated, images, goal)
         examples = np.asarray(as_float(images[:EXAMPLES])), outcome.images[:EXAMPLES].copy()
-        measured = Measured(predictions, sources, targets, outcome.distance, *examples)
+        measured = Fragility(predictions, sources, targets, outcome.distance, *examples)
         if not config.eight_bit:
             return measured
         rounded = predict(classifier, to_uint8(outcome.images)).argmax(-1)
@@ -162,7 +165,7 @@ def measure_each(
     return [attacked(*case) for case in cases]
 
 
-def compare(model: Measured, original: Measured, dataset: Dataset, seed: int) -> dict[str, Any]:
+def columns(model: Fragility, original: Fragility, dataset: Dataset, seed: int) -> Row:
     """The columns of a model's row. The original's own row has no comparisons with itself."""
 
     def ratio(before: np.ndarray, after: np.ndarray, axis: int) -> np.ndarray:
@@ -190,7 +193,7 @@ def compare(model: Measured, original: Measured, dataset: Dataset, seed: int) ->
     return row
 
 
-def finding(original: Mapping[str, Any], tilted: Mapping[str, Any], measured_on: str) -> str:
+def finding(original: Row, tilted: Row, measured_on: str) -> str:
     """Two rows in words, to follow a phrase such as "At k=40,"."""
     change = f"from {original['accuracy']:.2%} to {tilted['accuracy']:.2%}."
     if np.isinf([original["median_l2"], tilted["median_l2"]]).all():

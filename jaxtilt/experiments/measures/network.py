@@ -15,8 +15,8 @@ from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.modules import is_nnx
 from jaxtilt.core.images import as_float, flatten
 from jaxtilt.data import Dataset
+from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.subject import Subject
-from jaxtilt.experiments.common.trained import fitted_basis
 from jaxtilt.pca.basis import Basis
 from jaxtilt.pca.dense import fit_pca
 
