@@ -1,6 +1,6 @@
 """Arrays as users have them, through every public function that takes images or labels."""
 
-import dis
+import inspect
 import itertools
 import re
 
@@ -29,48 +29,51 @@ RECIPE = jt.Recipe(epochs=1, batch_size=64)
 PGD = jt.attacks.pgd(0.1, steps=2)
 PAIRS = np.random.default_rng(1).permutation(64)
 
-# Each takes images x and labels y.
+# Each takes images x, labels y, or both.
 CALLS = {
-    "as_classifier": lambda x, y: MODEL(x),
-    "predict": lambda x, y: jt.predict(MODEL, x),
+    "as_classifier": lambda x: MODEL(x),
+    "predict": lambda x: jt.predict(MODEL, x),
     "accuracy": lambda x, y: jt.accuracy(MODEL, x, y),
-    "calibrate": lambda x, y: jt.calibrate(MODEL, x)(FLOATS),
-    "to_uint8": lambda x, y: jt.to_uint8(x),
-    "fit_pca": lambda x, y: jt.fit_pca(x).variances,
-    "project": lambda x, y: BASIS.project(x),
-    "layer_inputs": lambda x, y: jt.layer_inputs(MODULE, VARIABLES, "Dense_0", x),
-    "image_patches": lambda x, y: jt.image_patches(x, 2),
-    "mirror_image": lambda x, y: jt.mirror_image(WEIGHTS[:, 0], 0.0, x),
-    "distance": lambda x, y: jt.norms.distance(x, FLOATS[PAIRS]),
-    "changed_pixels": lambda x, y: jt.norms.changed_pixels(x, FLOATS[PAIRS]),
-    "encode": lambda x, y: jt.stego.encode(BASIS, x, x, 4.0, 2),
-    "decode": lambda x, y: jt.stego.decode(BASIS, x, 4.0, 2),
-    "make_backdoor": lambda x, y: jt.make_backdoor(BASIS, x[0], x).epsilon,
-    "corrupt": lambda x, y: SIGNAL.corrupt(x),
-    "response": lambda x, y: SIGNAL.response(x),
+    "calibrate": lambda x: jt.calibrate(MODEL, x)(FLOATS),
+    "to_uint8": lambda x: jt.to_uint8(x),
+    "fit_pca": lambda x: jt.fit_pca(x).variances,
+    "project": lambda x: BASIS.project(x),
+    "layer_inputs": lambda x: jt.layer_inputs(MODULE, VARIABLES, "Dense_0", x),
+    "image_patches": lambda x: jt.image_patches(x, 2),
+    "mirror_image": lambda x: jt.mirror_image(WEIGHTS[:, 0], 0.0, x),
+    "distance": lambda x: jt.norms.distance(x, FLOATS[PAIRS]),
+    "changed_pixels": lambda x: jt.norms.changed_pixels(x, FLOATS[PAIRS]),
+    "encode": lambda x: jt.stego.encode(BASIS, x, x, 4.0, 2),
+    "decode": lambda x: jt.stego.decode(BASIS, x, 4.0, 2),
+    "make_backdoor": lambda x: jt.make_backdoor(BASIS, x[0], x).epsilon,
+    "corrupt": lambda x: SIGNAL.corrupt(x),
+    "response": lambda x: SIGNAL.response(x),
     "bake": lambda x, y: jt.to_uint8(jt.bake(KEY, SIGNAL, x, y, 0.1, 0)[0]),
-    "badnets": lambda x, y: bd.badnets((6, 6, 1)).corrupt(x),
-    "blended": lambda x, y: bd.blended(x[0]).added,
-    "energy_scan": lambda x, y: bd.energy_scan(BASIS, x).scores,
+    "badnets": lambda x: bd.badnets((6, 6, 1)).corrupt(x),
+    "blended": lambda x: bd.blended(x[0]).added,
+    "energy_scan": lambda x: bd.energy_scan(BASIS, x).scores,
     "signal_scan": lambda x, y: bd.signal_scan(BASIS, x, y).scores,
-    "strip": lambda x, y: bd.strip(KEY, MODEL, x, x, overlays=1).scores,
-    "spectral_signatures": lambda x, y: bd.spectral_signatures(FLOATS[:, 0, :, 0], y).scores,
-    "activation_clustering": lambda x, y: bd.activation_clustering(FLOATS[:, 0, :, 0], y).scores,
+    "strip": lambda x: bd.strip(KEY, MODEL, x, x, overlays=1).scores,
+    "spectral_signatures": lambda y: bd.spectral_signatures(FLOATS[:, 0, :, 0], y).scores,
+    "activation_clustering": lambda y: bd.activation_clustering(FLOATS[:, 0, :, 0], y).scores,
     "fine_prune": lambda x, y: bd.fine_prune(KEY, MODULE, VARIABLES, "Dense_0", x, y, RECIPE),
-    "reduce_bits": lambda x, y: jt.transforms.reduce_bits(x),
-    "jpeg": lambda x, y: jt.transforms.jpeg(x),
-    "gaussian_noise": lambda x, y: jt.transforms.gaussian_noise(KEY, x),
-    "resize_and_pad": lambda x, y: jt.transforms.resize_and_pad(KEY, x),
-    "augment": lambda x, y: jt.to_uint8(jt.training.augment(KEY, x)),
+    "reduce_bits": lambda x: jt.transforms.reduce_bits(x),
+    "jpeg": lambda x: jt.transforms.jpeg(x),
+    "gaussian_noise": lambda x: jt.transforms.gaussian_noise(KEY, x),
+    "resize_and_pad": lambda x: jt.transforms.resize_and_pad(KEY, x),
+    "augment": lambda x: jt.to_uint8(jt.training.augment(KEY, x)),
     "train": lambda x, y: jt.train(KEY, MODULE, x, y, RECIPE),
-    "other_classes": lambda x, y: jt.other_classes(KEY, y, 3),
+    "other_classes": lambda y: jt.other_classes(KEY, y, 3),
     "attack": lambda x, y: jt.attack(KEY, PGD, MODEL, x, jt.untargeted(y)).images,
     "perturb": lambda x, y: jt.perturb(KEY, PGD, MODEL, x, jt.untargeted(y)).images,
     "pgd_losses": lambda x, y: jt.defences.pgd_losses(KEY, MODEL, x, y, epsilon=0.1, steps=[2]),
-    "sensitivity": lambda x, y: jt.defences.sensitivity(MODEL, x),
-    "evaluate": lambda x, y: jt.evaluate(KEY, MODEL, x, y, "linf", 0.5).success,
-    "diagnose": lambda x, y: jt.diagnose(KEY, MODEL, x, y, epsilon=0.5, steps=5, queries=10).masked,
-    "audit_model": lambda x, y: jt.audit_model(MODEL, x, BASIS).spectrum,
+    "sensitivity": lambda x: jt.defences.sensitivity(MODEL, x),
+    "evaluate": lambda x, y: jt.evaluate(KEY, MODEL, x, y, "linf", 0.02).images,
+    "diagnose": lambda x, y: [
+        check.numbers
+        for check in jt.diagnose(KEY, MODEL, x, y, epsilon=0.02, steps=5, queries=10).checks
+    ],
+    "audit_model": lambda x: jt.audit_model(MODEL, x, BASIS).spectrum,
     "strongest_tilt": lambda x, y: (
         jt.strongest_tilt(
             MODULE, VARIABLES, "Dense_0", BASIS, x, y, loss=0.9, d=[2], distance=lambda model: 1.0
@@ -79,12 +82,17 @@ CALLS = {
 }
 
 
+def takes(name):
+    return inspect.signature(CALLS[name]).parameters
+
+
+def call(name, x, y):
+    given = {"x": x, "y": y}
+    return CALLS[name](*(given[argument] for argument in takes(name)))
+
+
 def taking(argument, but=""):
-    """The calls whose code mentions this argument."""
-    # Python 3.13 loads two variables in one instruction, whose text is then "x, y".
-    loads = {name: [step.argrepr for step in dis.get_instructions(CALLS[name])] for name in CALLS}
-    used = [name for name in CALLS if argument in ", ".join(loads[name]).split(", ")]
-    return [name for name in used if name not in but.split()]
+    return [name for name in CALLS if argument in takes(name) and name not in but.split()]
 
 
 def read_only(array):
@@ -107,8 +115,7 @@ def mapped(tmp_path_factory):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_every_form_gives_the_clean_result(name, mapped):
-    call = CALLS[name]
-    expected = call(FLOATS, LABELS)
+    expected = call(name, FLOATS, LABELS)
     images = [
         *(BYTES, BYTES.astype(np.int64), jnp.asarray(BYTES, jnp.int32), list(BYTES)),
         *(BYTES / 255, jnp.asarray(FLOATS), FLOATS.tolist(), read_only(FLOATS), mapped),
@@ -116,7 +123,7 @@ def test_every_form_gives_the_clean_result(name, mapped):
     ]
     labels = [LABELS[:, None], LABELS.astype(float), LABELS.astype(np.uint8), LABELS.tolist()]
     for x, y in zip(images, itertools.cycle([*labels, jnp.asarray(LABELS)])):
-        assert_same(call(x, y), expected)
+        assert_same(call(name, x, y), expected)
 
 
 # Each new type or shape is compiled, so these two take one call of each kind.
@@ -124,13 +131,13 @@ def test_every_form_gives_the_clean_result(name, mapped):
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
 def test_half_precision_is_taken_at_its_exact_values(name, dtype):
     images = FLOATS.astype(dtype)
-    assert_same(CALLS[name](images, LABELS), CALLS[name](images.astype(np.float32), LABELS))
+    assert_same(call(name, images, LABELS), call(name, images.astype(np.float32), LABELS))
 
 
 @pytest.mark.parametrize("name", ["predict", "fit_pca", "decode", "train"])
 @pytest.mark.parametrize("shape", [(64, 6, 6), (64, 36)])
 def test_grey_images_need_no_channel_axis_and_may_be_flat(name, shape):
-    assert_same(CALLS[name](FLOATS.reshape(shape), LABELS), CALLS[name](FLOATS, LABELS))
+    assert_same(call(name, FLOATS.reshape(shape), LABELS), call(name, FLOATS, LABELS))
 
 
 def test_a_rounding_error_past_white_is_forgiven():
@@ -184,7 +191,7 @@ def silent(names, images, labels, cause):
     found = dict.fromkeys(names, "accepted")
     for name in names:
         try:
-            CALLS[name](images, labels)
+            call(name, images, labels)
         except Exception as error:
             found[name] = repr(error)
             if isinstance(error, ValueError | TypeError) and re.search(cause, str(error)):

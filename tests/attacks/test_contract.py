@@ -32,6 +32,7 @@ class Case(NamedTuple):
     make: Callable
     ratio: float
     scale_free: bool = True
+    takes_gradients: bool = True
 
 
 CASES = {
@@ -42,9 +43,11 @@ CASES = {
     "pgd_l2": Case(lambda e: attacks.pgd(e, "l2"), 1.01),
     "apgd_linf": Case(lambda e: attacks.apgd(e, steps=20, loss="dlr"), 1.01),
     "apgd_l2": Case(lambda e: attacks.apgd(e, "l2", steps=20), 1.01),
-    "square_linf": Case(lambda e: attacks.square(e, steps=300), 1.5),
-    "square_l2": Case(lambda e: attacks.square(e, "l2", steps=300), 2),
-    "random_sampling": Case(lambda e: attacks.random_sampling(e, steps=200), 3.5),
+    "square_linf": Case(lambda e: attacks.square(e, steps=300), 1.5, takes_gradients=False),
+    "square_l2": Case(lambda e: attacks.square(e, "l2", steps=300), 2, takes_gradients=False),
+    "random_sampling": Case(
+        lambda e: attacks.random_sampling(e, steps=200), 3.5, takes_gradients=False
+    ),
     "smallest_epsilon": Case(lambda _: attacks.smallest_epsilon(attacks.bim(0.01)), 1.02),
     "deepfool": Case(lambda _: attacks.deepfool(), 1.03),
     "jsma": Case(lambda _: attacks.jsma(), 4),
@@ -63,6 +66,14 @@ CASES = {
     ),
 }
 
+# A bounded attack, a black-box one and a minimum-norm one.
+TYPICAL = ("pgd_linf", "square_l2", "minimum_l2")
+# For tests that compile programs of their own: the other attacks take their turn as slow tests.
+typical_first = pytest.mark.parametrize(
+    "case",
+    [pytest.param(name, marks=() if name in TYPICAL else pytest.mark.slow) for name in CASES],
+    indirect=True,
+)
 
 KEY = jax.random.key(0)
 COUNT, SHAPE, CLASSES = 8, (4, 4, 3), 4
@@ -173,11 +184,23 @@ def test_an_input_that_meets_the_goal_comes_back_unchanged(method):
 
 @pytest.mark.parametrize("quirk", [ZERO_GRADIENT, NAN_GRADIENT, INFINITE_GRADIENT, NAN_LOGITS])
 def test_a_broken_model_gives_a_finite_image_and_a_true_flag(method, quirk):
-    outcome = run(method, model(quirk))
-    assert_truthful(outcome, model(quirk))
-    if quirk != NAN_LOGITS and outcome.gradients.any():
-        named = Status.ZERO_GRADIENT if quirk == ZERO_GRADIENT else Status.NON_FINITE
-        assert (outcome.status[~outcome.success] == named).all()
+    assert_truthful(run(method, model(quirk)), model(quirk))
+
+
+@pytest.mark.parametrize(
+    ("quirk", "named"),
+    [
+        (ZERO_GRADIENT, Status.ZERO_GRADIENT),
+        (NAN_GRADIENT, Status.NON_FINITE),
+        (INFINITE_GRADIENT, Status.NON_FINITE),
+    ],
+)
+def test_a_failure_names_the_broken_gradient_if_it_took_any(case, method, quirk, named):
+    # The other terms of a logit add up to less than 20, so no attack succeeds.
+    outcome = run(method, model(quirk, bias=np.float32([20, 0, 0, 0])), labels=0 * LABELS)
+    assert not outcome.success.any()
+    assert (outcome.gradients > 0).tolist() == [case.takes_gradients] * COUNT
+    assert (outcome.status == named).tolist() == [case.takes_gradients] * COUNT
 
 
 def test_a_success_holds_alone_and_in_any_batch(method):
@@ -197,6 +220,7 @@ def test_a_result_does_not_depend_on_its_neighbours(method):
         np.testing.assert_array_equal(first[:3], second[:3])
 
 
+@typical_first
 def test_a_result_does_not_depend_on_the_batch_size(method):
     whole, alone = run(method), run_traced(method, model(), IMAGES)
     np.testing.assert_array_equal(whole.success, alone.success)
@@ -218,6 +242,7 @@ def test_pixels_stay_in_the_box_and_within_epsilon(case, method, share):
             assert (lengths(images, IMAGES, method.norm) <= method.epsilon * (1 + 1e-6)).all()
 
 
+@typical_first
 def test_an_eight_bit_success_on_a_model_with_one_logit_survives_png(method):
     def saved(image):
         file = io.BytesIO()
@@ -240,6 +265,7 @@ def test_an_eight_bit_success_on_a_model_with_one_logit_survives_png(method):
         (SOFTMAX, "probabilities", Status.RETURNS_PROBABILITIES),
     ],
 )
+@typical_first
 def test_an_unfit_model_is_named(method, quirk, words, status):
     with pytest.raises(ValueError, match=words):
         run(method, model(quirk))
@@ -248,6 +274,7 @@ def test_an_unfit_model_is_named(method, quirk, words, status):
 
 
 @pytest.mark.parametrize("value", [1.01, -0.01, np.nan])
+@typical_first
 def test_pixels_outside_the_box_are_refused_or_flagged(method, value):
     images = IMAGES.copy()
     images[5, 0, 0, 0] = value
@@ -300,6 +327,7 @@ def test_failures_count_as_infinite(method):
     assert median(outcome.distance) == np.inf
 
 
+@typical_first
 def test_a_randomised_model_is_drawn_afresh_and_luck_is_no_success(method):
     DRAWS.clear()
     classifier = model(bias=np.float32([1000, 0, 0, 0]))
