@@ -43,7 +43,7 @@ _OVERRIDES = {
     "evaluate": f"{LINEAR} attack.images=16 attack.norm=l2",
     "attack_comparison": f"{PAIRS} attack.methods=[cw_l2,deepfool]",
     "paper/mnist_attack_comparison": f"{PAIRS} attack.methods=[cw_l2,cw_l2_literal]",
-    "paper/cifar10_attack_comparison": f"{PAIRS} attack.methods=cw_l2",
+    "paper/cifar10_attack_comparison": f"{PAIRS} attack.methods=[cw_l2,deepfool]",
     "distillation": f"{HOT} recipe.learning_rate=1",
     "paper/mnist_distillation": f"{HOT} recipe.optimizer=adam recipe.learning_rate=0.5",
     "paper/cifar10_distillation": f"{HOT} recipe.optimizer=adam recipe.learning_rate=0.2",

@@ -1,10 +1,13 @@
 """Every file in configs/ runs through the command, shrunk by overrides, and shows its effect.
 
 A new experiment file fails here until it has a `@runs` line and an entry in `shrinking.py`, and a
-new data, model or recipe file until some run uses it.
+new data or recipe file until some run uses it. What the overrides hide, a model's size and a
+paper's settings, is compared with expected values. The papers' runs repeat the code of their
+parents, so they are slow tests.
 """
 
 import csv
+import operator
 from pathlib import Path
 
 import hydra
@@ -56,14 +59,9 @@ DEEP = f"data=npz {OWN}.npz data.max_side=4 data.max_train=6 data.max_test=3 mod
     f"train data=tfds data.path=stripes {LINEAR}",
     f"train data=cifar100 {LINEAR} recipe.epochs=30 recipe.learning_rate=3e-3",
     f"train data=fashion_mnist {LINEAR} recipe=brisk recipe.learning_rate=3e-3",
-    *(
-        f"train model={name} {CONVNET} model.dropout=0"
-        for name in ("convnet", "he_convnet", "madry", "small_convnet", "tiny_convnet")
-    ),
-    *(
-        f"train model={name} {DEEP} recipe.batch_size=6 model.depth=10 model.width=1"
-        for name in ("wrn", "narrow_wrn", "tiny_wrn")
-    ),
+    f"train model=convnet {CONVNET} model.dropout=0",
+    f"train model=he_convnet {CONVNET} model.dropout=0",
+    f"train model=tiny_wrn {DEEP} recipe.batch_size=6",
     f"train model=nin {DEEP} recipe.batch_size=6 recipe.learning_rate=3e-4 model.dropout=0",
 )
 def learns(results):
@@ -115,7 +113,7 @@ def compares(results):
     carlini, *others = results["rows"]
     assert carlini["best"] < carlini["average"] < carlini["worst"]
     assert carlini["worst_success"] == 1
-    assert all(carlini["average"] < 1.05 * other["average"] for other in others)
+    assert carlini["average"] < 1.05 * min(other["average"] for other in others)
     assert {"examples.png", "curves.png"} <= set(results["files"])
 
 
@@ -134,6 +132,15 @@ def teaches(results):
     assert jt.load_model("out/student_4.safetensors").module.hidden == (32,)
 
 
+def exact_robust_accuracy(linear, images, labels, epsilon):
+    """In L∞, a linear model's worst image for each rival class is a corner of the ball."""
+    weights, robust = np.asarray(jax.jacobian(lambda x: linear(x[None])[0])(images[0])), []
+    for image, label in zip(images, labels, strict=True):
+        corners = np.clip(image + epsilon * np.sign(weights - weights[label]), 0, 1)
+        robust.append((np.argmax(linear(corners), 1) == label).all())
+    return np.mean(robust)
+
+
 @runs(
     "adversarial_training",
     "robust_mnist",
@@ -143,7 +150,13 @@ def teaches(results):
 def raises_robust_accuracy(results):
     natural, *_, robust = results["rows"]
     assert robust["robust_accuracy"] > natural["robust_accuracy"] + 0.1
-    assert robust["fgsm_accuracy"] >= robust["pgd_accuracy"] >= robust["robust_accuracy"]
+    config = configured(results["overrides"])
+    images, labels = config.data.load().limit(test=config.attack.images).test
+    for row in (natural, robust):
+        model = jt.load_classifier(f"out/{row['method']}.safetensors")
+        exact = exact_robust_accuracy(model, images / 255, labels, config.epsilon)
+        assert row["robust_accuracy"] == exact
+        assert exact <= row["pgd_accuracy"] <= row["fgsm_accuracy"] <= exact + 0.25
     assert {"loss_curves.png", "restarts.png", "pgd.csv"} <= set(results["files"])
     assert len(jt.load_model("out/pgd.safetensors").classes) == 10
 
@@ -170,12 +183,18 @@ def finds_the_poison(results):
     assert rows["energy scan"]["detected"] > 0.9
 
 
+def is_twin(name):
+    return name.startswith("paper/") or name in ("robust_mnist", "poisoning_fast")
+
+
 @pytest.fixture(scope="module")
 def cache(tmp_path_factory):
     return tmp_path_factory.mktemp("cache")
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if is_twin(name) else ()) for name in RUNS]
+)
 def test_run(name, command, data_folder, cache, monkeypatch, request):
     words, check = RUNS[name]
     monkeypatch.setenv("JAXTILT_DATA", str(data_folder))
@@ -192,17 +211,83 @@ def compose(words, **options):
         return hydra.compose("config", hydra_arguments(words), **options)
 
 
+def configured(words):
+    return prepare(compose(words))[1]
+
+
 def test_every_file_is_used_by_a_run():
     chosen = [
         compose(words, return_hydra_config=True).hydra.runtime.choices for words, _ in RUNS.values()
     ]
-    for group in groups():
+    for group in set(groups()) - {"model"}:
         assert set(options(group)) <= {choices.get(group) for choices in chosen}
 
 
+MNIST, CIFAR = (28, 28, 1), (32, 32, 3)
+# Each model file's images, its number of weights for ten classes, and its other settings.
+MODELS = {
+    "linear": (MNIST, 7_850, {}),
+    "mlp": (MNIST, 932_362, {}),
+    "convnet": (MNIST, 312_202, {"dropout": 0.5, "carlini": True}),
+    "he_convnet": (MNIST, 312_202, {"dropout": 0.5, "carlini": False}),
+    "madry": (MNIST, 3_274_634, {"dropout": 0, "carlini": False}),
+    "small_convnet": (MNIST, 225_034, {"dropout": 0, "carlini": False}),
+    "tiny_convnet": (MNIST, 108_618, {"dropout": 0, "carlini": False}),
+    "nin": (CIFAR, 968_394, {"dropout": 0.5}),
+    "wrn": (CIFAR, 10_961_370, {}),
+    "narrow_wrn": (CIFAR, 175_066, {}),
+    "tiny_wrn": (CIFAR, 77_850, {}),
+}
+
+
+@pytest.mark.parametrize("name", options("model"))
+def test_a_model_file_builds_the_network_that_it_names(name):
+    shape, size, settings = MODELS[name]
+    module = configured(["experiment=train", f"model={name}"]).model.build(10)
+    variables = jax.eval_shape(module.init, jax.random.key(0), np.zeros((1, *shape), np.float32))
+    assert sum(weights.size for weights in jax.tree.leaves(variables["params"])) == size
+    assert {setting: getattr(module, setting) for setting in settings} == settings
+
+
+CARLINI = {"recipe.epochs": 50, "recipe.optimizer": "nesterov", "recipe.learning_rate": 0.01}
+CARLINI_MNIST = CARLINI | {"model.channels": (32, 64), "model.hidden": (200, 200)}
+CARLINI_CIFAR = CARLINI | {"model.channels": (64, 128), "model.hidden": (256, 256)}
+WRN_16_8 = {"data.name": "cifar10", "model.depth": 16, "model.width": 8}
+TANAY = WRN_16_8 | {"recipe.epochs": 200, "recipe.milestones": (80, 160), "recipe.shift": 3}
+# What sets each paper's run apart, and shrinking overrides.
+PAPERS = {
+    "paper/train": TANAY,
+    "paper/poisoning": TANAY | {"signal.count": 5, "poison.rate": (0.5, 0.01, 0.001, 0.0001)},
+    "paper/svhn_tilt": {"data.extra": True, "recipe.learning_rate": 1e-4, "tilt.k": (40,)},
+    "paper/mnist_linear": {"data.name": "mnist", "data.classes": (3, 7)},
+    "paper/mnist_pixel": {"data.name": "mnist", "model.hidden": (512, 512, 512)},
+    "paper/cifar10_steganogram": {"data.name": "cifar10", "tilt.d": (0, 16, 64, 256, 1024)},
+    "paper/mnist_attack_comparison": CARLINI_MNIST | {"data.name": "mnist", "attack.images": 1000},
+    "paper/cifar10_attack_comparison": CARLINI_CIFAR | {"data.name": "cifar10"},
+    "paper/mnist_distillation": CARLINI_MNIST | {"data.name": "mnist", "attack.budget": 112},
+    "paper/cifar10_distillation": CARLINI_CIFAR | {"data.name": "cifar10"},
+    "paper/mnist_adversarial_training": {
+        **{"data.name": "mnist", "model.hidden": (1024,), "recipe.batch_size": 50},
+        **{"epsilon": 0.3, "inner.steps": 40, "inner.step_size": 0.01},
+    },
+    "paper/cifar10_adversarial_training": {
+        **{"data.name": "cifar10", "model.depth": 34, "model.width": 10, "inner.steps": 7},
+        "epsilon": pytest.approx(8 / 255, 1e-4),
+        "inner.step_size": pytest.approx(2 / 255, 1e-4),
+    },
+    "paper/cifar10_obfuscation": WRN_16_8 | {"epsilon": 0.031, "defence.bits": 3},
+}
+
+
+def test_every_paper_has_its_expected_settings():
+    assert PAPERS.keys() == {name for name in options("experiment") if name.startswith("paper/")}
+
+
 @pytest.mark.parametrize("experiment", options("experiment"))
-def test_the_unshrunk_settings_are_valid_and_the_model_fits_its_data(experiment, data_folder):
-    _, config = prepare(compose([f"experiment={experiment}", f"data.dir={data_folder}"]))
+def test_the_unshrunk_settings_are_right_and_the_model_fits_its_data(experiment, data_folder):
+    config = configured([f"experiment={experiment}", f"data.dir={data_folder}"])
+    for setting, value in PAPERS.get(experiment, {}).items():
+        assert operator.attrgetter(setting)(config) == value, setting
     dataset = config.data.load()
     module = getattr(config, "model", jt.models.ModelConfig(name="linear")).build(10)
     logits, _ = jax.eval_shape(
