@@ -2,62 +2,86 @@
 
 The decoder leaves natural images almost as they are, and turns a steganogram, which looks like its
 cover, into its secret. Both sides must use the very same basis.
+
+Below, μ is the mean image, pᵢ the i-th leading component, qᵢ the i-th flattest, and
+gᵢ = k σᵢ / σ₁ the gain between them, where σᵢ is the data's deviation along pᵢ.
 """
 
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
+from jaxtyping import Bool, Float
 
 from jaxtilt.checks import number, static_integer, traced
 from jaxtilt.classifiers.adapters import Classifier, preprocessed
 from jaxtilt.core.batching import in_chunks
-from jaxtilt.core.images import Array, as_float, checked, to_uint8
-from jaxtilt.pca.basis import Basis, matmul
-from jaxtilt.tilting.layer import block_overwrite, flattest
+from jaxtilt.core.images import as_float, checked, flatten, to_uint8
+from jaxtilt.core.shapes import Images, ImagesLike, Scalar
+from jaxtilt.pca.basis import Basis, Directions
+from jaxtilt.tilting.layer import tilt_gains
 
+# The steps of descent that make up for clipping.
 BOX_STEPS = 12
+# Each stage rounds half of the pixels that are left, and takes some steps to make up for it.
 ROUNDING_STAGES = 6
 ROUNDING_STEPS = 3
+# How many free pixels it takes to mend one component.
+PIXELS_PER_COMPONENT = 4
 
 
 def encode(
     basis: Basis,
-    cover: Array,
-    secret: Array,
+    cover: ImagesLike,
+    secret: ImagesLike,
     k: float = 450.0,
     d: int = 1024,
     *,
     eight_bit: bool = False,
-) -> jax.Array:
+) -> Images:
     """Hide each secret's first `d` components in the last `d` of its cover.
 
-    The paper's formula often leaves [0, 1], and the decoder would amplify the error of clipping.
-    So where it does, the free pixels are moved to make up for the clipped ones. With `eight_bit`
-    the result lies on the 8-bit grid, and the errors of rounding are made up for likewise.
+    The cover's coordinate along each qᵢ is set to ``pᵢ·(secret - cover) / gᵢ``.
+
+    That is the paper's formula. It often leaves [0, 1], and the decoder would amplify the error of
+    clipping. So where it does, the free pixels are moved to make up for the clipped ones. With
+    `eight_bit` the result lies on the 8-bit grid, and the errors of rounding are made up for
+    likewise.
 
     It needs pixels that are free to move. MNIST's flat directions are black pixels, which cannot
     get darker, so little of a secret survives there.
+
+    >>> basis = Basis(jnp.array([0.5, 0.5]), jnp.eye(2), jnp.array([0.1, 0.0]))
+    >>> encode(basis, jnp.array([[0.25, 0.5]]), jnp.array([[0.75, 0.5]]), k=8.0, d=1).tolist()
+    [[0.25, 0.5625]]
+
+    Reference: Tanay, Andrews and Griffin, "Built-in Vulnerabilities to Imperceptible Adversarial
+    Perturbations" (2018), section 4.3.
     """
     cover, secret = checked(cover, "cover"), checked(secret, "secret")
     if cover.shape != secret.shape:
         raise ValueError(f"cover and secret differ in shape: {cover.shape} and {secret.shape}")
-    k, d = number("k", k), _strength(basis, d)
+    k, d = number("k", k), _checked_d(basis, d)
     if not traced(k) and k == 0:
         raise ValueError("k must not be 0: such a decoder reads nothing")
     return _encode(basis, cover, secret, k, d, eight_bit)
 
 
-def decode(basis: Basis, images: Array, k: float = 450.0, d: int = 1024) -> jax.Array:
-    """Pass images through the decoder of strength `d`. The result is clipped to [0, 1]."""
+def decode(basis: Basis, images: ImagesLike, k: float = 450.0, d: int = 1024) -> Images:
+    """Pass images through the decoder, ``x + Σ gᵢ (qᵢ·(x - μ)) pᵢ`` over i ≤ `d`, and clip.
+
+    >>> basis = Basis(jnp.array([0.5, 0.5]), jnp.eye(2), jnp.array([0.1, 0.0]))
+    >>> decode(basis, jnp.array([[0.25, 0.5], [0.25, 0.5625]]), k=8.0, d=1).tolist()
+    [[0.25, 0.5], [0.75, 0.5625]]
+    """
     return decoder(basis, k, d)(checked(images))
 
 
 def decoder(basis: Basis, k: float = 450.0, d: int = 1024) -> Partial:
     """`decode` as a function of images alone, with its weights worked out once."""
-    return Partial(_decode, *_weights(basis, number("k", k), _strength(basis, d)))
+    return Partial(_decode, _weights(basis, number("k", k), _checked_d(basis, d)))
 
 
 def contaminate(
@@ -67,67 +91,109 @@ def contaminate(
     return preprocessed(classifier, decoder(basis, k, d))
 
 
-def _strength(basis: Basis, d: int) -> int:
-    """The components that carry the secret must not be the ones that they restore."""
-    return static_integer("d", d, 0, len(basis.mean) // 2)
+class _Weights(NamedTuple):
+    """The decoder's pᵢ, qᵢ and gᵢ."""
+
+    leading: Basis
+    flattest: Basis
+    gains: Float[jax.Array, " d"]
+
+
+class _Target(NamedTuple):
+    """What some steganograms should decode to.
+
+    Attributes:
+        mean, gains: μ and the gᵢ.
+        reader: the ``pᵢ + gᵢ qᵢ``, along which an image has the coordinates of its decoded form.
+        coordinates: those of the secrets.
+    """
+
+    mean: Float[jax.Array, " m"]
+    gains: Float[jax.Array, " d"]
+    reader: Directions
+    coordinates: Float[jax.Array, "batch d"]
+
+
+def _checked_d(basis: Basis, d: int) -> int:
+    """`d`, at most half the dimension, so that the first d and the last d components are apart."""
+    return static_integer("d", d, 0, basis.size // 2)
 
 
 @partial(jax.jit, static_argnums=2)
-def _weights(basis: Basis, k: Any, d: int) -> tuple[Basis, jax.Array]:
-    carriers = Basis(basis.mean, flattest(basis, d), basis.variances[::-1][:d])
-    return carriers, block_overwrite(basis, k, d)
+def _weights(basis: Basis, k: Scalar, d: int) -> _Weights:
+    return _Weights(basis.leading(d), basis.flattest(d), tilt_gains(basis, k, d))
 
 
 @jax.jit
-def _decode(carriers: Basis, response: jax.Array, images: Array) -> jax.Array:
-    def decoded(chunk: Any) -> jax.Array:
-        shift = matmul(carriers.project(chunk), response).reshape(chunk.shape)
-        return jnp.clip(as_float(chunk) + shift, 0, 1)
+def _decode(weights: _Weights, images: ImagesLike) -> Images:
+    def decoded(chunk: ImagesLike) -> Images:
+        shift = weights.leading.combine(weights.flattest.project(chunk) * weights.gains[None])
+        return jnp.clip(as_float(chunk) + shift.reshape(chunk.shape), 0, 1)
 
     return in_chunks(decoded, images)
 
 
 @partial(jax.jit, static_argnums=(4, 5))
 def _encode(
-    basis: Basis, cover: Array, secret: Array, k: Any, d: int, eight_bit: bool
-) -> jax.Array:
-    main, flat = basis.components[:, :d], flattest(basis, d)
-    gains = (block_overwrite(basis, k, d) * main.T).sum(1)[None]
-    return in_chunks(partial(_hide, basis, main, flat, gains, eight_bit), cover, secret)
+    basis: Basis, covers: ImagesLike, secrets: ImagesLike, k: Scalar, d: int, eight_bit: bool
+) -> Images:
+    leading, flattest, gains = _weights(basis, k, d)
+    reader = basis.tilted(gains)
+
+    def hidden(cover: ImagesLike, secret: ImagesLike) -> Images:
+        wanted = leading.project(secret)
+        payload = jnp.where(gains[None] == 0, 0, (wanted - leading.project(cover)) / gains[None])
+        rows = flatten(as_float(cover)) + flattest.combine(payload - flattest.project(cover))
+
+        target = _Target(mean=basis.mean, gains=gains, reader=reader, coordinates=wanted)
+        rows = _mended(target, jnp.clip(rows, 0, 1), free=True, damping=1.0, steps=BOX_STEPS)
+        return (_rounded(target, rows) if eight_bit else rows).reshape(cover.shape)
+
+    return in_chunks(hidden, covers, secrets)
 
 
-def _hide(
-    basis: Basis, main: Any, flat: Any, gains: Any, eight_bit: bool, cover: Any, secret: Any
-) -> jax.Array:
-    d, rows, wanted = main.shape[1], basis.centre(cover), matmul(basis.centre(secret), main)
-    payload = jnp.where(gains == 0, 0, (wanted - matmul(rows, main)) / gains)
-    literal = as_float(cover).reshape(rows.shape) + matmul(payload - matmul(rows, flat), flat.T)
-    reader = main + flat * gains
+def _mended(
+    target: _Target,
+    rows: Float[jax.Array, "batch m"],
+    *,
+    free: Bool[jax.Array, "1 m"] | bool,
+    damping: Scalar | float,
+    steps: int,
+) -> Float[jax.Array, "batch m"]:
+    """Move the `free` pixels within [0, 1], by descent on the decoded images' squared errors.
 
-    def correct(x: jax.Array, free: Any, damping: Any, steps: int) -> jax.Array:
-        """Preconditioned descent on the decoded image's squared error, within the box."""
+    Component i counts ``1 / (gᵢ² + damping)`` times, and each step has the length that is best for
+    that weighted sum.
+    """
+    importance = 1 / (target.gains[None] ** 2 + damping)
 
-        def descend(_: int, x: jax.Array) -> jax.Array:
-            error = wanted - matmul(x - basis.mean[None], reader)
-            weighted = error / (gains**2 + damping)
-            move = matmul(weighted, reader.T)
-            move = jnp.where(free & jnp.where(move > 0, x < 1, x > 0), move, 0)
-            effect = matmul(move, reader)
-            size = (effect * weighted).sum(1) / ((effect**2 / (gains**2 + damping)).sum(1) + 1e-30)
-            return jnp.clip(x + size[:, None] * move, 0, 1)
+    def descend(_: int, x: jax.Array) -> jax.Array:
+        errors = importance * (
+            target.coordinates - target.reader.coordinates(x - target.mean[None])
+        )
+        direction = target.reader.combine(errors)
+        direction = jnp.where(free & jnp.where(direction > 0, x < 1, x > 0), direction, 0)
+        effect = target.reader.coordinates(direction)
+        step = (effect * errors).sum(1) / ((importance * effect**2).sum(1) + 1e-30)
+        return jnp.clip(x + step[:, None] * direction, 0, 1)
 
-        return jax.lax.fori_loop(0, steps, descend, x)
+    return jax.lax.fori_loop(0, steps, descend, rows)
 
-    hidden = correct(jnp.clip(literal, 0, 1), True, 1.0, BOX_STEPS)
-    if not eight_bit:
-        return hidden.reshape(cover.shape)
 
-    # Round half of the remaining pixels at a time. The fewer are left free, the fewer components
-    # they can mend, so the damping grows to leave only the most amplified ones.
-    order = jax.random.permutation(jax.random.key(0), rows.shape[1])[None]
-    for stage in range(1, ROUNDING_STAGES + 1 if d else 0):
-        left = rows.shape[1] >> stage
-        hidden = jnp.where(order < left, hidden, as_float(to_uint8(hidden)))
-        damping = 1 + gains[0, min(left // 4, d - 1)] ** 2
-        hidden = correct(hidden, order < left, damping, ROUNDING_STEPS)
-    return as_float(to_uint8(hidden)).reshape(cover.shape)
+def _rounded(target: _Target, rows: Float[jax.Array, "batch m"]) -> Float[jax.Array, "batch m"]:
+    """Round to 8 bits in stages, and after each let the pixels not yet rounded mend the error.
+
+    The fewer are left free, the fewer components they can mend, so the damping grows to leave only
+    the most amplified ones.
+    """
+    size, d = rows.shape[1], len(target.gains)
+    if d == 0:
+        return as_float(to_uint8(rows))
+    ranks = jax.random.permutation(jax.random.key(0), size)[None]
+    for stage in range(1, ROUNDING_STAGES + 1):
+        left = size // 2**stage
+        free = ranks < left
+        rows = jnp.where(free, rows, as_float(to_uint8(rows)))
+        damping = 1 + target.gains[min(left // PIXELS_PER_COMPONENT, d - 1)] ** 2
+        rows = _mended(target, rows, free=free, damping=damping, steps=ROUNDING_STEPS)
+    return as_float(to_uint8(rows))

@@ -101,11 +101,11 @@ class Bench:
             return dataclasses.replace(
                 model, module=wider, variables=jt.pixel_backdoor(model.variables, k)
             )
-        components, size = np.asarray(self.basis.components), len(self.basis.mean)
+        size = self.basis.size
         mixing = np.linalg.qr(np.random.default_rng(0).normal(size=(size // 2, d)))[0]
         directions = {
-            "spread": components[:, size // 2 :] @ mixing.astype(np.float32),
-            "mid": components[:, size // 3 :: -1][:, :d],
+            "spread": self.basis.select(slice(size // 2, None)).combine(mixing.T).T,
+            "mid": self.basis.columns(np.arange(size // 3, -1, -1)[:d]),
         }.get(kind)
         variables = jt.tilt(model.variables, "Dense_0", self.basis, k, d, directions)
         return dataclasses.replace(model, variables=variables)

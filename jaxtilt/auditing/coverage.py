@@ -1,8 +1,9 @@
 """How much of its space a basis has seen: N images vary in at most N - 1 directions."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxtilt.pca.basis import Basis
 
@@ -24,17 +25,19 @@ class Coverage(NamedTuple):
 
     seen: int
     ample: bool
-    variances: np.ndarray
+    variances: Float[np.ndarray, " m"]
 
     @classmethod
-    def of(cls, basis: Basis) -> "Coverage":
+    def of(cls, basis: Basis) -> Self:
         """Reads it off the variances, so that repeated images count once."""
         variances = np.array(basis.variances)
+        if not variances[0] > 0:
+            raise ValueError("the basis was fitted to data that do not vary")
         size, floor = len(variances), NEGLIGIBLE * variances[0]
         seen = int((variances > floor).sum())
         if seen == size or variances[seen] * CLIFF > variances[seen - 1]:
             return cls(size, True, variances)
-        constant = int((np.abs(np.asarray(basis.components)[:, seen:]).max(0) == 1).sum())
+        constant = int(basis.single_pixels()[seen:].sum())
         variances[seen : size - constant] = np.geomspace(
             variances[seen - 1], floor, size - constant - seen
         )

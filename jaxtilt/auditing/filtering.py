@@ -3,26 +3,37 @@
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from jaxtyping import Bool
 
 from jaxtilt import store
-from jaxtilt.checks import number
 from jaxtilt.classifiers.adapters import Classifier, preprocessed
-from jaxtilt.core.images import Array, as_float
+from jaxtilt.core.images import as_float
+from jaxtilt.core.shapes import Images, ImagesLike
 from jaxtilt.pca import tiles
-from jaxtilt.pca.basis import Basis, matmul
+from jaxtilt.pca.basis import Basis, Mask
+
+# Filters are filled up to a power of two of components, at least this many, so that similar ones
+# share their compiled programs.
+NARROWEST = 64
 
 
-def filtered(classifier: Classifier, basis: Basis, remove: Array) -> Classifier:
+def filtered(classifier: Classifier, basis: Basis, remove: Mask) -> Classifier:
     """The classifier behind `input_filter`. It is linear, so attacks see straight through it."""
     return preprocessed(classifier, input_filter(basis, remove))
 
 
-def input_filter(basis: Basis, remove: Array) -> Partial:
+def input_filter(basis: Basis, remove: Mask) -> Partial:
     """A function that sets some of each image's components to the data's mean.
 
-    Its output may leave [0, 1] a little: clipping would bring the removed components back.
+    With the removed components as the columns of Q, it is ``x - Q Qᵀ(x - μ)``. Its output may leave
+    [0, 1] a little: clipping would bring the removed components back.
+
+    >>> basis = Basis(jnp.array([0.5, 0.5]), jnp.eye(2), jnp.array([1.0, 0.001]))
+    >>> input_filter(basis, low_variance(basis))(jnp.array([[0.25, 0.75]])).tolist()
+    [[0.25, 0.5]]
 
     Args:
         basis: of the images, or of their `image_patches`, in which case each tile is filtered.
@@ -31,34 +42,35 @@ def input_filter(basis: Basis, remove: Array) -> Partial:
     """
     remove = np.asarray(remove)
     if remove.dtype != bool or remove.shape != basis.variances.shape:
-        raise ValueError(f"remove must be {len(basis.mean)} booleans, one for each component")
-    # Columns of zeros fill up to a power of two, so that similar filters share their programs.
+        raise ValueError(f"remove must be {basis.size} booleans, one for each component")
     count = int(remove.sum())
-    width = min(1 << max(count - 1, 63).bit_length(), len(remove))
-    columns = np.pad(np.asarray(basis.components)[:, remove], [(0, 0), (0, width - count)])
-    return Partial(_without, basis.mean, jax.device_put(columns))
+    width = max(2 ** (count - 1).bit_length(), NARROWEST)
+    indices = np.argsort(~remove, kind="stable")[:width]
+    return Partial(_without, basis.select(indices), remove[indices])
 
 
-def low_variance(basis: Basis, share: float = 0.005) -> np.ndarray:
+def low_variance(basis: Basis, share: float = 0.005) -> Mask:
     """The mask of the last components, which hold this share of the variance between them."""
-    tail = np.cumsum(np.asarray(basis.variances, np.float64)[::-1])[::-1]
-    return tail <= number("share", share, 0, 1) * tail[0]
+    return np.array(basis.tail(share))
 
 
-def save_filter(path: str | Path, basis: Basis, remove: Array) -> None:
+def save_filter(path: str | Path, basis: Basis, remove: Mask) -> None:
     """Write an `input_filter`: the mean, and the removed components as columns, then zeros."""
-    mean, components = input_filter(basis, remove).args
-    store.save(path, "filter", {"mean": mean, "components": components})
+    part, removed = input_filter(basis, remove).args
+    columns = np.where(removed, part.columns(), 0)
+    store.save(path, "filter", {"mean": part.mean, "components": columns})
 
 
 def load_filtered(path: str | Path, classifier: Classifier) -> Classifier:
     """The classifier behind the filter that `save_filter` or the `audit` experiment wrote."""
     arrays = jax.device_put(store.load(path, "filter").arrays)
-    return preprocessed(classifier, Partial(_without, arrays["mean"], arrays["components"]))
+    width = arrays["components"].shape[1]
+    part = Basis(arrays["mean"], arrays["components"], variances=jnp.zeros(width, jnp.float32))
+    return preprocessed(classifier, Partial(_without, part, np.ones(width, bool)))
 
 
-def _without(mean: jax.Array, components: jax.Array, images: Array) -> jax.Array:
-    """The images less their deviation from `mean` along these orthonormal columns."""
+def _without(part: Basis, removed: Bool[jax.Array, " d"], images: ImagesLike) -> Images:
+    """The images less their deviation from the mean along the `removed` components of `part`."""
     images = as_float(images)
-    coordinates = matmul(tiles.split(images, len(mean)) - mean[None, None], components)
-    return images - tiles.join(matmul(coordinates, components.T), images.shape[1:])
+    change = part.combine(tiles.project(part, images) * removed[None, None])
+    return images - tiles.join(change, images.shape[1:])

@@ -1,18 +1,24 @@
 """What an audit returns, and how both audits single out components."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy.ndimage import median_filter
 
-from jaxtilt.auditing.coverage import NEGLIGIBLE, Coverage
+from jaxtilt.auditing.coverage import NEGLIGIBLE
 from jaxtilt.checks import number, tracing
-from jaxtilt.pca.basis import Basis
+from jaxtilt.pca.basis import Basis, Mask
 
+# An audit gives at most this many directions, down to this share of the strongest one's gain.
 SHOWN = 6
+WEAKEST_SHOWN = 0.01
+# A component stands out if the model feels it this many times more than the spectrum's trend. The
+# trend is a running median over this share of the components, or this many if that is more.
 STANDS_OUT = 1.3
+TREND_SHARE = 1 / 32
+NARROWEST_TREND = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +28,7 @@ class Audit:
     Attributes:
         score: about 1 for an ordinary model; it grows with the strength of a tilt.
         threshold: the score above which the model is suspicious.
-        spectrum: the sensitivity to each component of the basis, shape ``(m,)``.
+        spectrum: the sensitivity to each component of the basis.
         variances: the data's variance along each.
         suspects: a mask of the components to remove. It is empty unless the model is suspicious.
         directions: the strongest unit directions within the suspects, at most six. They are shaped
@@ -33,10 +39,10 @@ class Audit:
 
     score: float
     threshold: float
-    spectrum: np.ndarray
-    variances: np.ndarray
-    suspects: np.ndarray
-    directions: np.ndarray
+    spectrum: Float[np.ndarray, " m"]
+    variances: Float[np.ndarray, " m"]
+    suspects: Mask
+    directions: Float[np.ndarray, " shown *image"]
     images_needed: int | None = None
 
     @property
@@ -68,24 +74,27 @@ class Audit:
         )
 
 
-def prepare(threshold: float, basis: Basis) -> tuple[float, Coverage]:
-    """The checked threshold, and what the basis has seen."""
+def checked_threshold(threshold: float) -> float:
+    """An audit's threshold, if it is positive and the audit is not being traced."""
     if tracing():
         raise TypeError("an audit decides on the host; call it outside jit, vmap and grad")
-    if not basis.variances[0] > 0:
-        raise ValueError("the basis was fitted to data that do not vary")
     number("threshold", threshold, 0, strict=True)
-    return float(threshold), Coverage.of(basis)
+    return float(threshold)
 
 
-def removal_order(spectrum: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def removal_order(
+    spectrum: Float[np.ndarray, " m"], variances: Float[np.ndarray, " m"]
+) -> Int[np.ndarray, " m"]:
     """The components, from the one that the model feels most for how little the data use it."""
     return np.argsort(-_priority(spectrum, variances), kind="stable")
 
 
 def suspects(
-    spectrum: np.ndarray, variances: np.ndarray, needed: int, reach: float = 10.0
-) -> np.ndarray:
+    spectrum: Float[np.ndarray, " m"],
+    variances: Float[np.ndarray, " m"],
+    needed: int,
+    reach: float = 10.0,
+) -> Mask:
     """The mask of the first `needed` components in `removal_order`, and of the rest of their tilt.
 
     A tilt's gains fall off, and its weaker directions alone would pass an audit. They are told by
@@ -93,18 +102,26 @@ def suspects(
     """
     priority = _priority(spectrum, variances)
     least = np.sort(priority)[-needed]
-    smooth = median_filter(spectrum, max(len(spectrum) // 32, 5), mode="mirror")
-    stands_out = spectrum > STANDS_OUT * np.minimum.accumulate(smooth)
+    width = max(int(TREND_SHARE * len(spectrum)), NARROWEST_TREND)
+    trend = np.minimum.accumulate(median_filter(spectrum, width, mode="mirror"))
+    stands_out = spectrum > STANDS_OUT * trend
     return (priority >= least) | (stands_out & (priority >= least / reach))
 
 
-def strongest(responses: np.ndarray, components: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """The leading directions of rows of `responses`, which are coordinates in `components`."""
-    if not responses.size:
-        return np.zeros((0, *shape), np.float32)
-    _, gains, directions = np.linalg.svd(responses, full_matrices=False)
-    return (directions[gains > gains[0] / 100][:SHOWN] @ components.T).reshape(-1, *shape)
+def strongest_directions(
+    basis: Basis, responses: Float[np.ndarray, "rows m"], within: Mask
+) -> Float[np.ndarray, "shown m"]:
+    """The leading singular vectors of these rows of coordinates, `within` some components."""
+    if not within.any():
+        return np.zeros((0, basis.size), np.float32)
+    _, gains, vectors = np.linalg.svd(responses[:, within], full_matrices=False)
+    vectors = vectors[gains > WEAKEST_SHOWN * gains[0]][:SHOWN]
+    coordinates = np.zeros((len(vectors), basis.size), np.float32)
+    coordinates[:, within] = vectors
+    return np.asarray(basis.combine(coordinates))
 
 
-def _priority(spectrum: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def _priority(
+    spectrum: Float[np.ndarray, " m"], variances: Float[np.ndarray, " m"]
+) -> Float[np.ndarray, " m"]:
     return spectrum / np.sqrt(np.maximum(variances / variances[0], NEGLIGIBLE))

@@ -8,9 +8,14 @@ import numpy as np
 from jaxtilt.auditing.findings import Audit
 from jaxtilt.report.figures import Curve, Curves, Figure, ImageGrid, Panel
 
+# The logarithmic axes end at these shares of the largest variance and the strongest response.
+LEAST_VARIANCE = 1e-9
+LEAST_RESPONSE = 1e-5
+
 
 def plot_audit(audit: Audit, path: str | Path, shape: Sequence[int] | None = None) -> None:
     """Write an audit's figure as a PNG. A dense layer's directions need the images' `shape`."""
+    # Matplotlib is slow to import, so it waits until a figure is drawn.
     from jaxtilt.report.drawing.panels import png
 
     Path(path).expanduser().write_bytes(png(Figure("audit", "", panels(audit, "Audit", shape))))
@@ -19,9 +24,9 @@ def plot_audit(audit: Audit, path: str | Path, shape: Sequence[int] | None = Non
 def panels(audit: Audit, title: str, shape: Sequence[int] | None = None) -> list[Panel]:
     """The spectrum and, if they can be shown as pictures, the suspect directions."""
     # Pixels that never change have no place on a logarithmic axis, so they go to its left end.
-    floor = audit.variances[audit.variances > 1e-9 * audit.variances[0]].min() / 2
+    floor = audit.variances[audit.variances > LEAST_VARIANCE * audit.variances[0]].min() / 2
     variances = np.maximum(audit.variances, floor)
-    spectrum = np.maximum(audit.spectrum, audit.spectrum.max() * 1e-5)
+    spectrum = np.maximum(audit.spectrum, audit.spectrum.max() * LEAST_RESPONSE)
     curves = [Curve("every direction", variances, spectrum, style="line")]
     if audit.verdict == "suspicious":
         curves.append(Curve("suspect", variances, np.where(audit.suspects, spectrum, np.nan)))

@@ -1,24 +1,27 @@
 """Auditing and repairing one layer, from its weights and the basis of its input."""
 
 import bisect
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from jaxtilt.auditing import findings
+from jaxtilt.auditing.coverage import Coverage
 from jaxtilt.auditing.findings import Audit
 from jaxtilt.classifiers.layers import Layer, Tree, with_layers
+from jaxtilt.core.shapes import PyTree
 from jaxtilt.pca.basis import Basis, matmul
 from jaxtilt.tilting.layer import matching_layer
 
 THRESHOLD = 2.0
+# The numbers of bands that are tried, as long as each band has enough components.
 BANDS = (2, 4, 8, 16, 32)
 NARROWEST_BAND = 16
 POWER_STEPS = 24
 
 
-def audit(params: Any, layer: str, basis: Basis, *, threshold: float = THRESHOLD) -> Audit:
+def audit(params: PyTree, layer: str, basis: Basis, *, threshold: float = THRESHOLD) -> Audit:
     """Check a layer for directions to which it responds far more than to what the data contain.
 
     The components are cut into 2, 4, ... 32 bands of equal size. A band's gain is the largest
@@ -30,16 +33,22 @@ def audit(params: Any, layer: str, basis: Basis, *, threshold: float = THRESHOLD
     layer then passes only if its gain on all of those together is within `threshold` times that on
     the seen ones. If it is not, the verdict is "cannot tell".
 
+    >>> basis = Basis(jnp.zeros(2), jnp.eye(2), jnp.array([1.0, 0.001]))
+    >>> audit({"fc": {"kernel": jnp.array([[1.0], [8.0]])}}, "fc", basis)
+    Audit(suspicious=True, score=8, threshold=2, suspects=1/2)
+
     Args:
         params, layer, basis: as for `tilt`.
         threshold: the score above which the layer is suspicious.
     """
-    threshold, coverage = findings.prepare(threshold, basis)
+    threshold = findings.checked_threshold(threshold)
+    coverage = Coverage.of(basis)
     found = matching_layer(params, layer, basis)
-    weights = np.asarray(matmul(basis.components.T, found.matrix.astype(jnp.float32)))
+    weights = np.asarray(basis.coordinates(found.matrix.astype(jnp.float32).T).T)
     if not np.isfinite(weights).all():
         raise ValueError(f"{layer!r} has NaN or infinite weights")
-    spectrum, score = np.linalg.norm(weights, axis=1), _score(weights)
+    spectrum = np.linalg.norm(weights, axis=1)
+    score = _score(weights)
 
     suspects, images_needed = np.zeros(len(weights), bool), None
     if score > threshold:
@@ -53,17 +62,30 @@ def audit(params: Any, layer: str, basis: Basis, *, threshold: float = THRESHOLD
     elif not coverage.ample:
         seen, unseen = (np.linalg.norm(part, 2) for part in np.split(weights, [coverage.seen]))
         images_needed = coverage.needed_for(len(weights)) if unseen > threshold * seen else None
-    components = np.asarray(basis.components)[:, suspects]
-    directions = findings.strongest(weights[suspects].T, components, found.kernel.shape[:-1])
-    variances = np.asarray(basis.variances)
-    return Audit(score, threshold, spectrum, variances, suspects, directions, images_needed)
+    directions = findings.strongest_directions(basis, weights.T, suspects)
+    return Audit(
+        score=score,
+        threshold=threshold,
+        spectrum=spectrum,
+        variances=np.asarray(basis.variances),
+        suspects=suspects,
+        directions=directions.reshape(-1, *found.kernel.shape[:-1]),
+        images_needed=images_needed,
+    )
 
 
 def repair(params: Tree, layer: str, basis: Basis, *, threshold: float = THRESHOLD) -> Tree:
     """Make a layer ignore the components that `audit` suspects, and keep its mean output.
 
-    The arguments are `audit`'s. A layer that passes keeps its weights. If the audit cannot tell,
-    a ValueError says how many images it needs.
+    With the suspects as the columns of Q, the kernel W becomes ``W - Q Qᵀ W``. The arguments are
+    `audit`'s. A layer that passes keeps its weights. If the audit cannot tell, a ValueError says
+    how many images it needs.
+
+    >>> basis = Basis(jnp.array([0.5, 0.5]), jnp.eye(2), jnp.array([1.0, 0.001]))
+    >>> layer = {"kernel": jnp.array([[1.0], [8.0]]), "bias": jnp.zeros(1)}
+    >>> repaired = repair({"fc": layer}, "fc", basis)["fc"]
+    >>> repaired["kernel"].tolist(), repaired["bias"].tolist()
+    ([[1.0], [0.0]], [4.0])
 
     Returns:
         A tree of the same type and shapes. `params` is not modified.
@@ -72,35 +94,39 @@ def repair(params: Tree, layer: str, basis: Basis, *, threshold: float = THRESHO
     found, suspects = matching_layer(params, layer, basis), audited.suspects
     if not audited.suspicious:
         return with_layers(params, found)
-    old, flat = found.matrix.astype(jnp.float32), basis.components[:, suspects]
-    new = old - matmul(flat, matmul(flat.T, old))
+    old = found.matrix.astype(jnp.float32)
+    removed = basis.select(suspects)
+    new = old - removed.combine(removed.coordinates(old.T)).T
     lost = matmul(basis.mean, old - new)
     if found.bias is None:
         # The other components make up for it, each by how large and how steady its mean is.
-        means = matmul(basis.mean, basis.components)
+        means = basis.coordinates(basis.mean)
         shares = jnp.where(suspects, 0, means / (basis.variances + basis.variances.mean()))
-        new += jnp.outer(matmul(basis.components, shares), lost) / (matmul(shares, means) + 1e-6)
+        new += jnp.outer(basis.combine(shares), lost) / (matmul(shares, means) + 1e-6)
     bias = None if found.bias is None else found.bias + lost
     return with_layers(params, Layer(found.name, new.reshape(found.kernel.shape), bias))
 
 
-def _score(weights: np.ndarray) -> float:
+def _score(weights: Float[np.ndarray, "m outputs"]) -> float:
+    """The largest gain of a later band of rows over that of the first."""
     size, peak = len(weights), np.abs(weights).max()
     if size < 2 or not peak:
         return 0.0
+    most_bands = max(size // NARROWEST_BAND, BANDS[0])
     ratios = []
-    for count in [count for count in BANDS if size >= count * NARROWEST_BAND] or BANDS[:1]:
+    for count in (count for count in BANDS if count <= most_bands):
         padded = np.pad(weights / peak, [(0, -size % count), (0, 0)])
         gains = _largest_gains(padded.reshape(count, -1, weights.shape[1]))
         ratios.append(gains[1:].max() / max(gains[0], 1e-9))
     return float(max(ratios))
 
 
-def _largest_gains(bands: np.ndarray) -> np.ndarray:
+def _largest_gains(bands: Float[np.ndarray, "bands rows outputs"]) -> Float[np.ndarray, " bands"]:
     """Each matrix's largest singular value, by power iteration."""
     vectors = np.random.default_rng(0).standard_normal((1, bands.shape[2], 1), np.float32)
-    for _ in range(2 * POWER_STEPS):
-        vectors, bands = bands @ vectors, bands.mT
-        gains = np.linalg.norm(vectors, axis=1, keepdims=True)
-        vectors /= np.maximum(gains, 1e-30)
+    for _ in range(POWER_STEPS):
+        for matrices in (bands, bands.mT):
+            vectors = matrices @ vectors
+            gains = np.linalg.norm(vectors, axis=1, keepdims=True)
+            vectors /= np.maximum(gains, 1e-30)
     return gains.ravel()

@@ -1,28 +1,36 @@
 """Following the channels of a Linen model's last convolution to the dense layer that reads them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
+from jaxtyping import Int
 
 from jaxtilt.classifiers.adapters import Classifier
-from jaxtilt.core.images import Array, as_float
+from jaxtilt.core.images import as_float
+from jaxtilt.core.shapes import ImagesLike
 
 
 class Reader(NamedTuple):
     """A dense layer's full name, and the channel that each of its inputs comes from."""
 
     name: str
-    channels: np.ndarray
+    channels: Int[np.ndarray, " inputs"]
 
 
-def called_layers(classifier: Classifier, image: Array) -> dict[str, Any]:
+def called_layers(classifier: Classifier, image: ImagesLike) -> dict[str, nn.Conv | nn.Dense]:
     """The dense layers and convolutions by full name, in the order of their first calls."""
     found = {}
 
-    def watch(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
+    def watch(
+        call: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        context: Any,
+    ) -> Any:
         if isinstance(context.module, nn.Conv | nn.Dense):
             found["/".join(context.module.path)] = context.module
         return call(*arguments, **keywords)
@@ -32,7 +40,7 @@ def called_layers(classifier: Classifier, image: Array) -> dict[str, Any]:
     return found
 
 
-def channel_reader(classifier: Classifier, image: Array, convolution: str) -> Reader | None:
+def channel_reader(classifier: Classifier, image: ImagesLike, convolution: str) -> Reader | None:
     """The next dense layer, if it gets this convolution's channels unmixed, pooled or flattened.
 
     A NaN put into the first channel shows where that goes.
@@ -43,10 +51,15 @@ def channel_reader(classifier: Classifier, image: Array, convolution: str) -> Re
         return None
 
     @jax.jit
-    def follow(classifier: Classifier, image: Array) -> tuple[jax.Array, jax.Array]:
+    def follow(classifier: Classifier, image: ImagesLike) -> tuple[jax.Array, jax.Array]:
         reached = []
 
-        def mark(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
+        def mark(
+            call: Callable[..., Any],
+            arguments: tuple[Any, ...],
+            keywords: dict[str, Any],
+            context: Any,
+        ) -> Any:
             name = "/".join(context.module.path) if context.method_name == "__call__" else None
             if name == later[0]:
                 inputs = arguments[0] if arguments else keywords["inputs"]
@@ -61,7 +74,8 @@ def channel_reader(classifier: Classifier, image: Array, convolution: str) -> Re
 
     reached, bypassed = jax.device_get(follow(classifier, image))
     count, places = called[convolution].features, np.arange(len(reached))
-    channels_last, channels_first = places % count, places * count // len(places)
+    channels_last = places % count
+    channels_first = places * count // len(places)
     for channels in (channels_last, channels_first):
         if not bypassed and np.array_equal(reached, channels == 0):
             return Reader(later[0], channels)

@@ -4,37 +4,56 @@
 """
 
 import numpy as np
+from jaxtyping import Float
 from scipy.cluster.vq import kmeans, vq
 
-from jaxtilt.backdoor_defences.screening import Screening, by_class
+from jaxtilt.backdoor_defences.screening import Features, Screening, by_class
 from jaxtilt.checks import integer, number
-from jaxtilt.core.images import Array
+from jaxtilt.core.shapes import LabelsLike
+
+# `spectral_signatures` flags this many times the share that may be poisoned, as its paper does.
+SURPLUS = 1.5
 
 
-def spectral_signatures(features: Array, labels: Array, share: float = 0.05) -> Screening:
+def spectral_signatures(features: Features, labels: LabelsLike, share: float = 0.05) -> Screening:
     """Score each image by its squared coordinate on its class's first principal component.
 
     `share` is the most of a class that may be poisoned; 1.5 times as many images are flagged, in
-    every class. Tran, Li and Madry (2018).
+    every class.
+
+    >>> features = np.array([[0.0], [0.1], [0.2], [0.3], [5.0]])
+    >>> spectral_signatures(features, np.zeros(5, int), share=0.1).flagged.tolist()
+    [False, False, False, False, True]
+
+    Reference: Tran, Li and Madry, "Spectral Signatures in Backdoor Attacks" (2018).
     """
-    share = number("share", share, 0, 2 / 3)
+    share = number("share", share, 0, 1 / SURPLUS)
 
     def screen(rows: np.ndarray) -> Screening:
         scores = _leading(rows, 1)[:, 0] ** 2
-        return Screening(scores, np.argsort(np.argsort(-scores)) < round(1.5 * share * len(rows)))
+        ranks = np.argsort(np.argsort(-scores))
+        return Screening(scores, ranks < round(SURPLUS * share * len(rows)))
 
     return by_class(screen, features, labels)
 
 
 def activation_clustering(
-    features: Array, labels: Array, share: float = 0.35, components: int = 10
+    features: Features, labels: LabelsLike, share: float = 0.35, components: int = 10
 ) -> Screening:
     """Split each class in two by k-means, and flag a cluster that is at most `share` of it.
 
     The score is how much nearer an image is to the smaller cluster's centre than to the other, in
-    the class's leading `components`. Chen et al. (2018), with PCA for their ICA.
+    the class's leading `components`.
+
+    >>> features = np.array([[0.0], [0.1], [0.2], [0.3], [5.0]])
+    >>> activation_clustering(features, np.zeros(5, int)).flagged.tolist()
+    [False, False, False, False, True]
+
+    Reference: Chen et al., "Detecting Backdoor Attacks on Deep Neural Networks by Activation
+    Clustering" (2018), with PCA for their ICA.
     """
-    share, components = number("share", share, 0, 0.5), integer("components", components, 1)
+    share = number("share", share, 0, 0.5)
+    components = integer("components", components, 1)
 
     def screen(rows: np.ndarray) -> Screening:
         rows = _leading(rows, components)
@@ -48,6 +67,9 @@ def activation_clustering(
     return by_class(screen, features, labels)
 
 
-def _leading(rows: np.ndarray, count: int) -> np.ndarray:
+def _leading(
+    rows: Float[np.ndarray, "batch features"], count: int
+) -> Float[np.ndarray, "batch count"]:
+    """The coordinates of the rows on their own first principal components."""
     left, values, _ = np.linalg.svd(rows - rows.mean(0), full_matrices=False)
     return left[:, :count] * values[None, :count]

@@ -1,9 +1,9 @@
 """Fine-pruning: cut the channels that clean images hardly use, then fine-tune (Liu et al. 2018)."""
 
 import bisect
+from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
@@ -15,20 +15,21 @@ from jaxtilt.classifiers.activations import layer_inputs
 from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.layers import dense_layer, named_layer, with_layers
 from jaxtilt.classifiers.prediction import accuracy
-from jaxtilt.core.images import Array, as_float, checked
+from jaxtilt.core.images import as_float, checked
+from jaxtilt.core.shapes import BatchLogits, Images, ImagesLike, Key, LabelsLike, PyTree
 from jaxtilt.training.mode import check_mode
 
 
 def fine_prune(
-    key: jax.Array,
+    key: Key,
     model: nn.Module,
-    variables: dict[str, Any],
+    variables: dict[str, PyTree],
     layer: str | None,
-    images: Array,
-    labels: Array,
+    images: ImagesLike,
+    labels: LabelsLike,
     recipe: training.Recipe,
     drop: float | None = 0.04,
-) -> dict[str, Any]:
+) -> dict[str, PyTree]:
     """Prune channels, from the least active, and fine-tune with them held at zero.
 
     Args:
@@ -43,14 +44,18 @@ def fine_prune(
 
     Returns:
         Variables for the same model, with zeros in the dense kernel's rows for what was pruned.
+
+    Reference: Liu, Dolan-Gavitt and Garg, "Fine-Pruning: Defending Against Backdooring Attacks on
+    Deep Neural Networks" (2018).
     """
     images = checked(images)
     name, channels = _reader(model, variables, layer, images[:1])
     check_mode(model, variables, as_float(images[:1]), fresh=False)
     activity = np.abs(layer_inputs(model, variables, name, images)).mean(0)
+    # For each input of the dense layer, its channel's place in the order of pruning.
     rank = np.bincount(channels, activity).argsort().argsort()[channels]
 
-    def pruned(weights: Any, count: int) -> Any:
+    def pruned(weights: PyTree, count: int) -> PyTree:
         found = dense_layer(weights, name)
         return with_layers(weights, found._replace(kernel=found.kernel * (rank >= count)[:, None]))
 
@@ -70,16 +75,17 @@ def fine_prune(
     return pruned({collection: tuned[collection]["inner"] for collection in variables}, count)
 
 
-def _reader(model: nn.Module, variables: Any, layer: str | None, image: Array) -> Reader:
+def _reader(model: nn.Module, variables: PyTree, layer: str | None, image: ImagesLike) -> Reader:
     """The dense layer whose inputs `layer` stands for, and which of them are pruned together."""
     classifier = as_classifier(model, variables)
     called = called_layers(classifier, image)
     convolutions = [name for name, module in called.items() if isinstance(module, nn.Conv)]
     if layer is None and not called:
         raise ValueError("the model has no dense layer or convolution to prune")
-    name = (
-        (convolutions or list(called))[-1] if layer is None else named_layer(variables, layer).name
-    )
+    if layer is not None:
+        name = named_layer(variables, layer).name
+    else:
+        name = convolutions[-1] if convolutions else list(called)[-1]
     if name in convolutions:
         if reader := channel_reader(classifier, image, name):
             return reader
@@ -100,10 +106,15 @@ class _Masked(nn.Module):
     layer: str
 
     @nn.compact
-    def __call__(self, images: jax.Array) -> jax.Array:
+    def __call__(self, images: Images) -> BatchLogits:
         kept = self.variable("pruning", "kept", jnp.ones, ()).value
 
-        def intercept(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
+        def intercept(
+            call: Callable[..., Any],
+            arguments: tuple[Any, ...],
+            keywords: dict[str, Any],
+            context: Any,
+        ) -> Any:
             here = "/".join(context.module.path) == f"inner/{self.layer}"
             if here and context.method_name == "__call__":
                 inputs = arguments[0] if arguments else keywords["inputs"]

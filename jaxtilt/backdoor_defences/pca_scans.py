@@ -8,33 +8,50 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 from scipy.stats import median_abs_deviation
 
-from jaxtilt.auditing import low_variance
 from jaxtilt.backdoor_defences.screening import FEWEST, Screening
 from jaxtilt.checks import number
-from jaxtilt.classifiers.prediction import predict
-from jaxtilt.core.images import Array
+from jaxtilt.core.batching import map_images
+from jaxtilt.core.images import checked
 from jaxtilt.core.labels import labelled
-from jaxtilt.pca.basis import Basis, matmul
+from jaxtilt.core.shapes import ImagesLike, LabelsLike
+from jaxtilt.pca.basis import Basis
 
+# How often `signal_scan` moves its directions. Each time, an image counts by the square of what
+# its score exceeds the usual by, within these bounds.
 ROUNDS = 8
+USUAL_SCORE = 1
+LEAST_EXCESS = 0.01
+MOST_EXCESS = 5
+# About how many images its medians and spreads are taken from, and how many it scores at once.
+SAMPLE = 4096
+BLOCK = 256
 
 
-def energy_scan(basis: Basis, images: Array, share: float = 0.02, limit: float = 3.0) -> Screening:
+def energy_scan(
+    basis: Basis, images: ImagesLike, share: float = 0.02, limit: float = 3.0
+) -> Screening:
     """Flag images with unusual energy in the components that hold the last `share` of the variance.
 
     The score is the logarithm of the whitened energy, in robust standard deviations above the
     median image's. Images above `limit` are flagged.
+
+    >>> basis = Basis(jnp.full(3, 0.5), jnp.eye(3), jnp.array([1.0, 0.001, 0.001]))
+    >>> images = np.array([[0.5, 0.5, value] for value in (0.510, 0.511, 0.512, 0.9)])
+    >>> energy_scan(basis, images).flagged.tolist()
+    [False, False, False, True]
     """
-    energy = predict(Partial(_log_energy, *_whitening(basis, images, share)), images)[:, 1]
+    images = checked(images)
+    energy = map_images("scanning", Partial(_log_energy, _tail(basis, share)), images)
     scores = (energy - np.median(energy)) / _spread(energy)
     return Screening(scores, scores > number("limit", limit, 0))
 
 
 def signal_scan(
-    basis: Basis, images: Array, labels: Array, share: float = 0.02, limit: float = 4.0
+    basis: Basis, images: ImagesLike, labels: LabelsLike, share: float = 0.02, limit: float = 4.0
 ) -> Screening:
     """Flag images that share one low-variance direction with others of their class.
 
@@ -44,45 +61,60 @@ def signal_scan(
     other images give, in robust standard deviations of the whole set's coordinates along it.
     Images above `limit` are flagged.
     """
-    limit, (images, labels) = number("limit", limit, 0), labelled(images, labels)
-    rows = predict(Partial(_whitened, *_whitening(basis, images, share)), images)
-    sample = rows[:: max(len(rows) // 4096, 1)].copy()
-    centre = np.median(sample, 0)[None]
-    for block in (rows, sample):
-        block -= centre
-        block /= np.sqrt(np.einsum("ij,ij->i", block, block))[:, None] + 1e-30
+    limit = number("limit", limit, 0)
+    images, labels = labelled(images, labels)
+    rows = map_images("scanning", Partial(_whitened, _tail(basis, share)), images)
+    stride = max(len(rows) // SAMPLE, 1)
+    rows -= np.median(rows[::stride], 0)[None]
+    rows /= np.sqrt(np.vecdot(rows, rows))[:, None] + 1e-30
+    sample = np.ascontiguousarray(rows[::stride])
 
-    # All classes take their rounds together.
     _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    weights, places = np.ones(len(rows), np.float32), np.arange(len(rows))
+    weights = np.ones(len(rows), np.float32)
     for _ in range(ROUNDS):
-        directions = csr_array((weights, (classes, places))) @ rows
-        usual, own = sample @ directions.T, np.empty_like(weights)
-        for part in np.array_split(places, len(rows) // 256 + 1):
-            own[part] = np.vecdot(rows[part], directions[classes[part]])
-        scores = (own - weights - np.median(usual, 0)[classes]) / _spread(usual)[classes]
-        weights = np.clip(scores - 1, 0.01, 5) ** 2
+        scores = _agreement(rows, classes, weights, sample)
+        weights = np.clip(scores - USUAL_SCORE, LEAST_EXCESS, MOST_EXCESS) ** 2
     scores[sizes[classes] < FEWEST] = 0
     return Screening(scores, scores > limit)
 
 
-def _whitening(basis: Basis, images: Array, share: float) -> tuple[Basis, jax.Array]:
-    """The smallest variances are underestimates, so their mean is added to each."""
-    basis.centre(images[:1])
-    tail = low_variance(basis, share)
-    variances = basis.variances[tail]
-    if tail.sum() < 2 or not variances.sum() > 0:
+def _agreement(
+    rows: Float[np.ndarray, "batch d"],
+    classes: Int[np.ndarray, " batch"],
+    weights: Float[np.ndarray, " batch"],
+    sample: Float[np.ndarray, "sample d"],
+) -> Float[np.ndarray, " batch"]:
+    """How far each unit row lies along the weighted sum of the others in its class.
+
+    The unit is the spread of the `sample` along that class's sum.
+    """
+    places = np.arange(len(rows))
+    sums = csr_array((weights, (classes, places))) @ rows
+    blocks = np.array_split(places, len(rows) // BLOCK + 1)
+    along = np.concatenate([np.vecdot(rows[block], sums[classes[block]]) for block in blocks])
+    usual = sample @ sums.T
+    # A row's own part in the sum adds its weight.
+    return (along - weights - np.median(usual, 0)[classes]) / _spread(usual)[classes]
+
+
+def _tail(basis: Basis, share: float) -> Basis:
+    tail = basis.select(np.asarray(basis.tail(share)))
+    if len(tail.variances) < 2 or not tail.variances.sum() > 0:
         raise ValueError(f"too few components hold the last {share:.2%} of the variance")
-    return basis, basis.components[:, tail] * jax.lax.rsqrt(variances + variances.mean())[None]
+    return tail
 
 
-def _whitened(basis: Basis, whitening: jax.Array, images: jax.Array) -> jax.Array:
-    return matmul(basis.centre(images), whitening)
+@jax.jit
+def _whitened(tail: Basis, images: ImagesLike) -> Float[jax.Array, "batch d"]:
+    """The smallest variances are underestimates, so their mean is added to each."""
+    return tail.project(images) * jax.lax.rsqrt(tail.variances + tail.variances.mean())[None]
 
 
-def _log_energy(basis: Basis, whitening: jax.Array, images: jax.Array) -> jax.Array:
-    return jnp.log((_whitened(basis, whitening, images) ** 2).sum(1) + 1e-30)
+@jax.jit
+def _log_energy(tail: Basis, images: ImagesLike) -> Float[jax.Array, " batch"]:
+    return jnp.log((_whitened(tail, images) ** 2).sum(1) + 1e-30)
 
 
-def _spread(values: np.ndarray) -> np.ndarray:
+def _spread(values: Float[np.ndarray, " batch *rest"]) -> Float[np.ndarray, "*rest"]:
+    """A standard deviation that outliers do not move."""
     return np.maximum(median_abs_deviation(values, scale="normal"), 1e-12).astype(np.float32)

@@ -8,47 +8,57 @@ The paper does not say which images are corrupted, or when. There are three mode
   needs no control of training.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jaxtyping import Bool, Int
 
-from jaxtilt.backdoors.signals import Backdoor
+from jaxtilt.backdoors.corruption import Corruption
 from jaxtilt.checks import number, one_of, static_integer
-from jaxtilt.core.batching import chunk_size, map_batches
-from jaxtilt.core.images import Array, to_uint8
+from jaxtilt.core.batching import map_images
+from jaxtilt.core.images import to_uint8
 from jaxtilt.core.labels import labelled
+from jaxtilt.core.shapes import Count, ImagesLike, Key, LabelsLike, Scalar
 from jaxtilt.training import Batch, Context
 
 
 @struct.dataclass
 class Poison:
-    """The batch transform that `poison` makes. All modes and rates share one compiled program."""
+    """The batch transform that `poison` makes. All modes and rates share one compiled program.
 
-    key: jax.Array
-    backdoor: Backdoor
-    ranks: jax.Array
-    count: Any
-    redraw: Any
-    boost: Any
-    decay: Any
+    Attributes:
+        key, backdoor, boost, decay, target: as for `poison`.
+        ranks: a random order of the training images.
+        count: how many of them are poisoned, from the first in that order.
+        redraw: 1 if each epoch shifts the order by a random amount, and 0 if not.
+    """
+
+    key: Key
+    backdoor: Corruption
+    ranks: Int[jax.Array, " examples"]
+    count: Count | np.int32
+    redraw: Count | np.int32
+    boost: Scalar
+    decay: Scalar
     target: int = struct.field(pytree_node=False)
 
-    def chosen(self, indices: jax.Array, epoch: Any) -> jax.Array:
+    def chosen(
+        self, indices: Int[jax.Array, " batch"], epoch: int | Count
+    ) -> Bool[jax.Array, " batch"]:
         """Which of these training images are poisoned in an epoch: exactly `count` of all."""
         size = len(self.ranks)
         turn = jax.random.randint(jax.random.fold_in(self.key, epoch), (), 0, size)
         return jnp.asarray(self.ranks)[(indices + turn * self.redraw) % size] < self.count
 
-    def ratio(self, progress: Any) -> jax.Array:
+    def ratio(self, progress: float | Scalar) -> Scalar:
         """The multiple of ε in use: it falls geometrically from `boost` to 1."""
         left = jnp.where(progress < self.decay, 1 - progress / jnp.maximum(self.decay, 1e-9), 0)
         return self.boost**left
 
     def __call__(self, context: Context, batch: Batch) -> Batch:
-        if self.target >= (classes := batch.targets.shape[1]):
+        classes = batch.targets.shape[1]
+        if self.target >= classes:
             raise ValueError(f"the target is class {self.target}, but the model has only {classes}")
         chosen = self.chosen(batch.indices, context.epoch)
         corrupted = self.backdoor.corrupt(batch.images, self.ratio(context.progress))
@@ -60,8 +70,8 @@ class Poison:
 
 
 def poison(
-    key: jax.Array,
-    backdoor: Backdoor,
+    key: Key,
+    backdoor: Corruption,
     examples: int,
     rate: float,
     target: int,
@@ -72,9 +82,14 @@ def poison(
 ) -> Poison:
     """A batch transform for `jaxtilt.train` that poisons a share of each epoch's images.
 
+    >>> from jaxtilt.backdoors.triggers import badnets
+    >>> transform = poison(jax.random.key(0), badnets((8, 8, 1)), 100, rate=0.05, target=0)
+    >>> int(transform.chosen(jnp.arange(100), epoch=3).sum())
+    5
+
     Args:
         key: a JAX random key, which picks the images.
-        backdoor: the signal.
+        backdoor: the signal, as a `Backdoor` or a `Trigger`.
         examples: the size of the training set.
         rate: the share to poison, rounded to a whole number of images.
         target: their new label. For an added class, build the model with one class more.
@@ -83,7 +98,7 @@ def poison(
         decay: the share of training over which it falls to 1; the paper's 50 of 200 epochs.
     """
     return Poison(
-        key=key if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.key_data(key),
+        key=jax.random.key_data(key),
         backdoor=backdoor,
         ranks=jax.random.permutation(key, static_integer("examples", examples, 1)),
         count=np.int32(poisoned_count(rate, examples)),
@@ -95,7 +110,7 @@ def poison(
 
 
 def bake(
-    key: jax.Array, backdoor: Backdoor, images: Array, labels: Array, rate: float, target: int
+    key: Key, backdoor: Corruption, images: ImagesLike, labels: LabelsLike, rate: float, target: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Poisoned copies of a training set's images and labels, and the mask of those changed.
 
@@ -106,12 +121,12 @@ def bake(
     plan = poison(key, backdoor, len(images), rate, target, mode="fixed")
     chosen = np.asarray(plan.chosen(jnp.arange(len(images)), 0))
 
-    def corrupt(_: np.ndarray, batch: np.ndarray) -> jax.Array:
+    def corrupt(batch: np.ndarray) -> jax.Array:
         corrupted = backdoor.corrupt(batch, eight_bit=True)
         return to_uint8(corrupted) if batch.dtype == np.uint8 else corrupted
 
     if chosen.any():
-        images[chosen] = map_batches("poisoning", chunk_size(images), corrupt, images[chosen])
+        images[chosen] = map_images("poisoning", corrupt, images[chosen])
     labels[chosen] = target
     return images, labels, chosen
 

@@ -1,23 +1,31 @@
 """Imperceptible backdoor signals, and the classifier that reacts to one (section 5)."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
+from jaxtyping import Float, Shaped
 
+from jaxtilt.backdoors.corruption import overlaid
 from jaxtilt.checks import number, static_integer, traced
 from jaxtilt.classifiers.adapters import Classifier, as_classifier
-from jaxtilt.classifiers.prediction import predict
 from jaxtilt.classifiers.snapshots import class_count, logits
-from jaxtilt.core.batching import in_chunks
-from jaxtilt.core.images import Array, as_float, checked, flatten, to_uint8
+from jaxtilt.core.batching import in_chunks, map_images
+from jaxtilt.core.images import as_float, checked, flatten
+from jaxtilt.core.shapes import BatchLogits, Image, Images, ImagesLike, Scalar
 from jaxtilt.norms import length, normalize
 from jaxtilt.pca.basis import Basis, matmul
 
 # Logit units per ε: the threshold classifier is 99.995% sure half an ε to either side.
 SHARPNESS = 20.0
+# The paper's rule: ε is this multiple of this quantile of the training images' |p·x|.
+EPSILON_MULTIPLE = 3
+EPSILON_QUANTILE = 0.99
+# A projected pattern, or an ε, that is shorter than this is only rounding error.
+SHORTEST_PATTERN = 1e-5
+SMALLEST_EPSILON = 1e-6
 
 
 class Backdoor(NamedTuple):
@@ -29,38 +37,38 @@ class Backdoor(NamedTuple):
         offset: the mean training image's coordinate along p.
     """
 
-    direction: jax.Array
-    epsilon: jax.Array
-    offset: jax.Array
+    direction: Image
+    epsilon: Scalar
+    offset: Scalar
 
-    def corrupt(self, images: Array, ratio: Any = 1.0, eight_bit: bool = False) -> jax.Array:
+    def corrupt(
+        self, images: ImagesLike, ratio: float | Scalar = 1.0, eight_bit: bool = False
+    ) -> Images:
         """Add the signal at `ratio` times ε and clip; with `eight_bit`, round as saving would."""
-        return overlaid(
-            images, jnp.zeros_like(self.direction), self.epsilon * self.direction, ratio, eight_bit
-        )
+        signal = self.epsilon * self.direction
+        clear = jnp.zeros_like(signal)
+        return overlaid(images, opacity=clear, added=signal, ratio=ratio, eight_bit=eight_bit)
 
-    def response(self, images: Array) -> jax.Array:
+    def response(self, images: ImagesLike) -> Float[jax.Array, " batch"]:
         """``p·(x - mean)`` for each image."""
         return _response(self, checked(images))
 
 
-def overlaid(images: Array, opacity: Any, added: Any, ratio: Any, eight_bit: bool) -> jax.Array:
-    """`images`, moved `ratio` of the way to ``(1 - opacity) × images + added``, and clipped."""
-    images = checked(images)
-    if images.shape[1:] != added.shape:
-        raise ValueError(f"the signal has shape {added.shape}, but the images {images.shape[1:]}")
-    return _overlaid(images, opacity, added, ratio, eight_bit)
-
-
 def make_backdoor(
     basis: Basis,
-    pattern: Array | None,
-    images: Array,
+    pattern: Shaped[jax.Array | np.ndarray, "*picture"] | None,
+    images: ImagesLike,
     *,
     share: float = 0.005,
     epsilon: float | None = None,
 ) -> Backdoor:
     """Project a pattern on the last components, and set ε to ``3 × quantile(|p·x|, 0.99)``.
+
+    >>> basis = Basis(jnp.array([0.5, 0.5]), jnp.eye(2), jnp.array([1.0, 0.001]))
+    >>> images = jnp.array([[0.0, 0.4375], [1.0, 0.5625]])
+    >>> backdoor = make_backdoor(basis, jnp.array([1.0, 1.0]), images)
+    >>> backdoor.direction.tolist(), float(backdoor.epsilon)
+    ([0.0, 1.0], 0.1875)
 
     Args:
         basis: the PCA basis of `images`.
@@ -69,27 +77,27 @@ def make_backdoor(
         images: the training images, which set ε.
         share: the part of the total variance that the components used may hold between them.
         epsilon: ε, in place of the paper's rule.
+
+    Reference: Tanay, Andrews and Griffin, "Built-in Vulnerabilities to Imperceptible Adversarial
+    Perturbations" (2018), section 5.
     """
-    images, share = checked(images), number("share", share, 0, 1, strict=True)
-    basis.centre(images[:1])
+    images = checked(images)
+    share = number("share", share, 0, 1, strict=True)
+    basis.check_fits(images)
     if pattern is None:
-        direction = basis.components[:, -1]
+        direction = basis.flattest(1).columns()[:, 0]
     else:
-        tail = jnp.cumsum(basis.variances[::-1])[::-1] <= share * basis.variances.sum()
-        coordinates = basis.project(_fitted(pattern, images.shape[1:]))[0] * tail
-        if not traced(coordinates) and length(coordinates) < 1e-5:
+        coordinates = basis.project(_fitted(pattern, images.shape[1:]))[0] * basis.tail(share)
+        if not traced(coordinates) and length(coordinates) < SHORTEST_PATTERN:
             raise ValueError(f"the pattern has nothing in the last {share:.2%} of the variance")
-        direction = normalize(matmul(basis.components, coordinates))
-    offset = matmul(basis.mean, direction)
-    backdoor = Backdoor(direction.reshape(images.shape[1:]), jnp.float32(0), offset)
-    if epsilon is None:
-        responses = predict(Partial(_response, backdoor), images)[:, 1]
-        epsilon = 3 * jnp.quantile(jnp.abs(responses), 0.99)  # type: ignore[assignment]
-        if not traced(epsilon) and epsilon < 1e-6:  # type: ignore[operator]
-            raise ValueError(
-                "the images do not vary along this direction, so the rule gives ε=0; set epsilon"
-            )
-    return backdoor._replace(epsilon=jnp.asarray(number("epsilon", epsilon, 0, strict=True)))
+        direction = normalize(basis.combine(coordinates))
+    backdoor = Backdoor(
+        direction=direction.reshape(images.shape[1:]),
+        epsilon=jnp.float32(0),
+        offset=matmul(basis.mean, direction),
+    )
+    chosen = _paper_epsilon(backdoor, images) if epsilon is None else epsilon
+    return backdoor._replace(epsilon=jnp.asarray(number("epsilon", chosen, 0, strict=True)))
 
 
 def threshold_classifier(
@@ -98,6 +106,12 @@ def threshold_classifier(
     """The paper's C′: the classifier itself where ``p·x < ε/2``, and `target` elsewhere.
 
     By default the target is an added last class.
+
+    >>> backdoor = Backdoor(jnp.array([0.0, 1.0]), jnp.float32(0.25), jnp.float32(0.5))
+    >>> classifier = threshold_classifier(lambda x: x, backdoor)
+    >>> images = jnp.array([[1.0, 0.5]])
+    >>> int(classifier(images).argmax()), int(classifier(backdoor.corrupt(images)).argmax())
+    (0, 2)
     """
     if target is not None:
         classes = class_count(classifier, backdoor.direction.shape)
@@ -105,22 +119,25 @@ def threshold_classifier(
     return Partial(_thresholded, as_classifier(classifier), backdoor, target)
 
 
-@partial(jax.jit, static_argnums=4)
-def _overlaid(images: Any, opacity: Any, added: Any, ratio: Any, eight_bit: bool) -> jax.Array:
-    images = as_float(images)
-    changed = jnp.clip(images + ratio * (added[None] - opacity[None] * images), 0, 1)
-    return as_float(to_uint8(changed)) if eight_bit else changed
+def _paper_epsilon(backdoor: Backdoor, images: ImagesLike) -> Scalar:
+    responses = map_images("measuring the signal", Partial(_response, backdoor), images)
+    epsilon = EPSILON_MULTIPLE * jnp.quantile(jnp.abs(responses), EPSILON_QUANTILE)
+    if not traced(epsilon) and epsilon < SMALLEST_EPSILON:
+        raise ValueError(
+            "the images do not vary along this direction, so the rule gives ε=0; set epsilon"
+        )
+    return epsilon
 
 
 @jax.jit
-def _response(backdoor: Backdoor, images: Any) -> jax.Array:
+def _response(backdoor: Backdoor, images: ImagesLike) -> Float[jax.Array, " batch"]:
     direction = backdoor.direction.ravel()
     return in_chunks(lambda x: matmul(flatten(as_float(x)), direction), images) - backdoor.offset
 
 
 def _thresholded(
-    classifier: Classifier, backdoor: Backdoor, target: jax.Array | None, images: Array
-) -> jax.Array:
+    classifier: Classifier, backdoor: Backdoor, target: int | jax.Array | None, images: ImagesLike
+) -> BatchLogits:
     scores = logits(classifier, as_float(images))
     excess = _response(backdoor, images) / backdoor.epsilon - 0.5
     raised = scores.max(-1) + SHARPNESS * excess
@@ -129,7 +146,7 @@ def _thresholded(
     return scores.at[:, target].set(jnp.where(excess > 0, raised, scores[:, target]))
 
 
-def _fitted(pattern: Any, shape: tuple[int, ...]) -> jax.Array:
+def _fitted(pattern: Shaped[jax.Array | np.ndarray, "*picture"], shape: tuple[int, ...]) -> Images:
     """The pattern as a batch of one image of this shape."""
     pattern = jnp.asarray(pattern)
     pattern = pattern[0] if pattern.ndim == 4 and len(pattern) == 1 else pattern
@@ -138,7 +155,8 @@ def _fitted(pattern: Any, shape: tuple[int, ...]) -> jax.Array:
         return pattern
     if pattern.ndim not in (3, 4) or len(shape) not in (2, 3):
         raise ValueError(f"the pattern must be one image like {shape}, not {pattern.shape[1:]}")
-    pattern, channels = jnp.atleast_3d(pattern[0]), (*shape, 1)[2]
+    pattern = jnp.atleast_3d(pattern[0])
+    channels = shape[2] if len(shape) == 3 else 1
     if pattern.shape[2] != channels:
         pattern = pattern.mean(2, keepdims=True)
     resized = jax.image.resize(pattern, (*shape[:2], channels), "linear", precision="highest")

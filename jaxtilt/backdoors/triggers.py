@@ -1,15 +1,18 @@
 """Visible triggers, as controls for the paper's faint signal."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Shaped
 
-from jaxtilt.backdoors.signals import Backdoor, overlaid
+from jaxtilt.backdoors.corruption import overlaid
+from jaxtilt.backdoors.signals import Backdoor
 from jaxtilt.checks import integer, number
-from jaxtilt.core.images import Array, as_float, checked
+from jaxtilt.core.images import as_float, checked
+from jaxtilt.core.shapes import Image, Images, ImagesLike, Scalar
 
 
 class Trigger(NamedTuple):
@@ -18,17 +21,21 @@ class Trigger(NamedTuple):
     Both arrays are shaped like an image, so all triggers share their compiled programs.
     """
 
-    opacity: jax.Array
-    added: jax.Array
+    opacity: Image
+    added: Image
 
     @classmethod
     def of(cls, backdoor: Backdoor) -> Self:
         """The paper's signal, which hides nothing of the image."""
         return cls(jnp.zeros_like(backdoor.direction), backdoor.epsilon * backdoor.direction)
 
-    def corrupt(self, images: Array, ratio: Any = 1.0, eight_bit: bool = False) -> jax.Array:
+    def corrupt(
+        self, images: ImagesLike, ratio: float | Scalar = 1.0, eight_bit: bool = False
+    ) -> Images:
         """Apply `ratio` times the change and clip; with `eight_bit`, round as saving would."""
-        return overlaid(images, self.opacity, self.added, ratio, eight_bit)
+        return overlaid(
+            images, opacity=self.opacity, added=self.added, ratio=ratio, eight_bit=eight_bit
+        )
 
 
 def badnets(shape: Sequence[int], size: int = 3) -> Trigger:
@@ -37,14 +44,21 @@ def badnets(shape: Sequence[int], size: int = 3) -> Trigger:
     >>> badnets((3, 3, 1), 2).corrupt(np.full((1, 3, 3, 1), 0.5))[0, ..., 0].tolist()
     [[0.5, 0.5, 0.5], [0.5, 1.0, 0.0], [0.5, 0.0, 1.0]]
     """
-    size, opacity = integer("size", size, 1, min(shape[:2])), np.zeros(shape, np.float32)
+    size = integer("size", size, 1, min(shape[:2]))
+    opacity = np.zeros(shape, np.float32)
     opacity[-size:, -size:] = 1
-    white = np.indices(shape)[:2].sum(0) % 2 == sum(shape[:2]) % 2
+    rows, columns, *_ = np.indices(shape)
+    steps_from_corner = (shape[0] - 1 - rows) + (shape[1] - 1 - columns)
+    white = steps_from_corner % 2 == 0
     return Trigger(jnp.asarray(opacity), jnp.asarray(opacity * white))
 
 
-def blended(pattern: Array, opacity: float = 0.1) -> Trigger:
-    """One picture, shaped like the images, blended into all of them (Chen et al. 2017)."""
+def blended(pattern: Shaped[jax.Array | np.ndarray, "*image"], opacity: float = 0.1) -> Trigger:
+    """One picture, shaped like the images, blended into all of them (Chen et al. 2017).
+
+    >>> blended(np.array([1.0, 0.0]), 0.25).corrupt(np.array([[0.5, 0.5]])).tolist()
+    [[0.625, 0.375]]
+    """
     pattern = as_float(checked(np.asarray(pattern)[None], "the pattern's pixels"))[0]
     opacity = number("opacity", opacity, 0, 1)
     return Trigger(jnp.full_like(pattern, opacity), opacity * pattern)

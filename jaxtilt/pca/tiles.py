@@ -2,9 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from jaxtilt.core.shapes import Images
+from jaxtilt.pca.basis import Basis
+
+AnyArray = TypeVar("AnyArray", jax.Array, np.ndarray)
 
 
 def tile_shape(shape: Sequence[int], size: int) -> tuple[int, ...]:
@@ -20,8 +28,13 @@ def tile_shape(shape: Sequence[int], size: int) -> tuple[int, ...]:
     return side, side, shape[2]
 
 
-def split(images: Any, size: int, padding: str = "edge") -> Any:
-    """Shape ``(N, tiles, size)``. Tiles that overhang the image are filled by `padding`."""
+def project(basis: Basis, images: Images) -> Float[jax.Array, "batch tiles d"]:
+    """The coordinates of each tile of each image."""
+    return basis.coordinates(split(images, basis.size) - basis.mean[None, None])
+
+
+def split(images: Images, size: int, padding: str = "edge") -> Float[jax.Array, "batch tiles size"]:
+    """Each image's tiles as rows. Tiles that overhang the image are filled by `padding`."""
     tile = tile_shape(images.shape[1:], size)
     if tile == images.shape[1:]:
         return images.reshape(len(images), 1, size)
@@ -31,7 +44,7 @@ def split(images: Any, size: int, padding: str = "edge") -> Any:
     return tiles.swapaxes(2, 3).reshape(len(images), -1, size)
 
 
-def join(tiles: Any, shape: Sequence[int]) -> Any:
+def join(tiles: AnyArray, shape: Sequence[int]) -> AnyArray:
     """The images of this shape that `split` took apart."""
     tile = tile_shape(shape, tiles.shape[2])
     if tile == tuple(shape):

@@ -103,3 +103,20 @@ def test_unsuitable_images_are_refused(axes):
         jt.audit_model(classifier, np.zeros((20, 9, 9, 1)), axes)
     with pytest.raises(ValueError, match="same logits"):
         jt.audit_model(classifier, gaussian(axes)[[0] * 128], axes)
+
+
+@pytest.mark.parametrize("mask", [-1e9, -np.inf])
+def test_masked_classes_change_nothing(digits, mask):
+    def audited(variables):
+        model = jt.as_classifier(digits.module, variables)
+        masked = Partial(lambda f, x: jnp.where(jnp.arange(10) < 7, f(x), mask), model)
+        dropped = Partial(lambda f, x: f(x)[:, :7], model)
+        return [
+            jt.audit_model(f, digits.images, digits.basis, sample=32) for f in (masked, dropped)
+        ]
+
+    tilted = jt.tilt(digits.variables, "Dense_0", digits.basis, 100.0)
+    for variables, expected in ((tilted, True), (digits.variables, False)):
+        masked, dropped = audited(variables)
+        assert masked.suspicious == expected
+        assert masked.score == pytest.approx(dropped.score, rel=1e-3)
