@@ -1,0 +1,1 @@
+"""The ONNX operators, by subject. Each takes its attributes as keywords."""

@@ -1,0 +1,1 @@
+"""PyTorch modules in memory, through their ONNX export."""
