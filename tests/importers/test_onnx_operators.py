@@ -13,9 +13,11 @@ from jaxtilt.importers.onnx.tensors import Tensor
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation")]
 
-TYPES = {np.dtype(name) for name in ("float32", "int32", "int64", "bool")}
+TYPES = {np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
 # What classifiers do not use, by a part of the case's name.
-LEFT_OUT = ("training", "tf_crop_and_resize", "empty_set")
+LEFT_OUT = ("training", "tf_crop_and_resize", "empty_set", "scatternd_mean")
+# It divides by places beyond the padding, which PyTorch and onnxruntime do not count.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 @pytest.fixture(scope="module")
@@ -31,17 +33,18 @@ def applies(case):
     nodes, (inputs, outputs) = case.model.graph.node, case.data_sets[0]
     if len(nodes) != 1 or nodes[0].domain or any(part in case.name for part in LEFT_OUT):
         return False
-    has_cache = nodes[0].op_type == "Attention" and len(nodes[0].input) > 4
+    has_window = any("window" in attribute.name for attribute in nodes[0].attribute)
+    for_text = nodes[0].op_type == "Attention" and (len(nodes[0].input) > 4 or has_window)
     arrays = [x for x in (*inputs, *outputs) if isinstance(x, np.ndarray | np.generic)]
     plain = len(arrays) == len(inputs) + len(outputs) and {x.dtype for x in arrays} <= TYPES
-    return plain and not has_cache
+    return plain and not for_text and case.name != DISPUTED
 
 
 def results(case):
     """The outputs with all inputs known, and for two groups stored with their axes reversed."""
     graph, given = case.model.graph, [np.asarray(x) for x in case.data_sets[0][0]]
     known = {value.name: x for value, x in zip(graph.input, given, strict=True)}
-    nodes, opset = reading.read_nodes(graph, known), reading.opset(case.model)
+    nodes, opset = reading.read_nodes(graph, known), case.model.opset_import[0].version
     first, names = nodes[0].inputs[0], [value.name for value in graph.output]
 
     def batched(x):

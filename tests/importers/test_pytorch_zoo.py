@@ -83,13 +83,13 @@ def check(imported, net, record_property):
     images = np.random.default_rng(1).random((2, 32, 32, 3), np.float32)
     x = torch.tensor(images, requires_grad=True)
     expected = net(x.permute(0, 3, 1, 2))
-    expected[:, 0].sum().backward()
+    expected.square().sum().backward()
 
-    def first_logit(variables, images):
+    def loss(variables, images):
         logits = imported.module.apply(variables, images)
-        return logits[:, 0].sum(), logits
+        return (logits**2).sum(), logits
 
-    gradient, logits = jax.jit(jax.grad(first_logit, 1, has_aux=True))(imported.variables, images)
+    gradient, logits = jax.jit(jax.grad(loss, 1, has_aux=True))(imported.variables, images)
     errors = error(logits, expected.detach()), error(gradient, x.grad)
     record_property("errors", errors)
     assert errors[0] < 1e-4 and errors[1] < 1e-3

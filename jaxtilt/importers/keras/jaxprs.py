@@ -53,6 +53,7 @@ CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "ch
 
 # The name of a value in the graph, or a constant that is not in it yet.
 Term = str | np.ndarray
+Forward = Callable[[list[jax.Array], jax.Array], jax.Array]
 
 
 class Builder:
@@ -261,12 +262,20 @@ _RULES: dict[str, Callable[..., str | list[str]]] = {
 
 
 def to_onnx(
-    function: Callable[[list[jax.Array], jax.Array], jax.Array],
+    function: Forward,
     weights: dict[str, np.ndarray],
     example: np.ndarray,
 ) -> onnx.ModelProto:
-    """``function(weights, inputs)`` as a model, for any number of inputs like the `example` ones."""
-    (batch,) = jax.export.symbolic_shape("batch")
+    """``function(weights, inputs)`` as a model, with an open batch size if it allows that."""
+    try:
+        return _model(function, weights, example, *jax.export.symbolic_shape("batch"))
+    except (TypeError, ValueError):
+        return _model(function, weights, example, 1)
+
+
+def _model(
+    function: Forward, weights: dict[str, np.ndarray], example: np.ndarray, batch: Any
+) -> onnx.ModelProto:
     inputs = jax.ShapeDtypeStruct((batch, *example.shape[1:]), example.dtype)
     jaxpr, builder = jax.make_jaxpr(function)([*weights.values()], inputs), Builder(batch)
     (output,) = builder.call(jaxpr, [*weights, INPUT])

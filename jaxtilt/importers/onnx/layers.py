@@ -97,8 +97,12 @@ class Recogniser:
         bias = bias and bias.as_vector()
         kernel = kernel.then(Transposed((1, 0))) if turned[not on_left] != on_left else kernel
         kernel = kernel.then(Scaled(alpha)) if alpha != 1 else kernel
-        before = [Node("Transpose", (name,), (f"{node.output}/input",))] if turned[on_left] else []
-        if not before and (flat := flattened(self.graph, self.trace, name, axis, kernel, bias)):
+        before = []
+        if turned[on_left]:
+            *batch, rows, columns = range(len(self.trace.shapes[name]))
+            swap = {"perm": (*batch, columns, rows)}
+            before = [Node("Transpose", (name,), (f"{node.output}/input",), swap)]
+        elif flat := flattened(self.graph, self.trace, name, axis, kernel, bias):
             before, kernel, bias = flat
         options = {"features": self.trace.shapes[node.output][axis], "use_bias": bias is not None}
         name = before[-1].output if before else name

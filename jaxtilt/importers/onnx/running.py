@@ -61,6 +61,9 @@ def _operate(node: Node, inputs: Inputs, opset: int) -> Sequence[Value]:
     if not all(known[slot] for slot in operator.static if slot < len(inputs)):
         raise ValueError("a size or an axis depends on the images")
 
+    if node.attributes.get("training_mode") and isinstance(first, Tensor):
+        raise ValueError("it normalises by the batch; export the model in evaluation mode")
+
     def bound(order: Shape, operands: Sequence[Any]) -> list[Operand]:
         context = Context(np if all(known) else jnp, opset, len(node.outputs), order)
         results = operator.function(context, *operands, **node.attributes)

@@ -25,8 +25,9 @@ def _batch(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Operand:
+    """The training mode serves to standardise kernels, as in NFNets."""
     if training_mode:
-        raise ValueError("it normalises by the batch; export the model in evaluation mode")
+        return _standardized(x, range(x.ndim - 1), epsilon) * scale + bias
     return (x - mean) * (scale * jax.lax.rsqrt(var + epsilon)) + bias
 
 

@@ -16,7 +16,7 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Operand:
-    y = alpha * on.xp.matmul(a.T if transA else a, b.T if transB else b)
+    y = alpha * on.xp.matmul(a.mT if transA else a, b.mT if transB else b)
     return y if c is None else y + beta * c
 
 

@@ -86,12 +86,11 @@ def _pad(
     widths = np.zeros((x.ndim, 2), int)
     padded = on.axes(range(x.ndim) if axes is None else integers(axes))
     widths[list(padded)] = np.reshape(integers(pads), (2, -1)).T
-    cuts = np.maximum(-widths, 0).tolist()
-    x = x[tuple(slice(low, -high or None) for low, high in cuts)]
+    kept = tuple(slice(low, -high or None) for low, high in np.maximum(-widths, 0).tolist())
     if mode != "constant":
-        return on.xp.pad(x, np.maximum(widths, 0), mode)
+        return on.xp.pad(x[kept], np.maximum(widths, 0), mode)
     filling = np.ravel(0 if value is None else value)[0]
-    return on.xp.pad(x, np.maximum(widths, 0), constant_values=filling)
+    return on.xp.pad(x, np.maximum(widths, 0), constant_values=filling)[kept]
 
 
 def _depth_to_space(on: Context, x: Operand, blocksize: int, mode: str = "DCR") -> Operand:
