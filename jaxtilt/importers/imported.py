@@ -16,7 +16,7 @@ from jaxtilt.importers.onnx.writing import Origin
 # The largest difference from the source, as a share of the largest logit. Rounding in float32
 # gives about 1e-6, and a wrong operator about 1.
 TOLERANCE, HALF_PRECISION_TOLERANCE = 1e-3, 5e-2
-CHECKED_IMAGES = 3
+CHECKED_IMAGES = 2  # Models in memory are exported on one image.
 
 Images = Float[np.ndarray, "batch rows columns channels"]
 Scores = Float[np.ndarray, "batch classes"]

@@ -48,7 +48,9 @@ def test_a_sequential_model_gets_named_layers_and_logits(tmp_path):
     assert is_keras_model(model) and imported.activations == ("Softmax",)
     assert imported.layers == ("first", "split.depthwise", "split.pointwise", "last")
     for name in ("first", "last"):
-        for role, weight in zip(("kernel", "bias"), model.get_layer(name).get_weights(), strict=True):
+        for role, weight in zip(
+            ("kernel", "bias"), model.get_layer(name).get_weights(), strict=True
+        ):
             np.testing.assert_array_equal(imported.variables["params"][name][role], weight)
     images, logits = check(model, imported, 255)
     if keras.backend.backend() == "jax":
@@ -86,7 +88,9 @@ def test_attention_and_a_subclass():
     with pytest.raises(ValueError, match="give image_shape"):
         import_keras(model)
     imported = import_keras(model, (8, 8, 3))
-    np.testing.assert_allclose(imported.module.apply(imported.variables, images), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        imported.module.apply(imported.variables, images), expected, atol=1e-5
+    )
 
 
 @pytest.mark.slow

@@ -140,7 +140,7 @@ FILES = {
             "float[N,3,H,W]",
             """a = Conv (x, K) b = PRelu (a, slope) c = GlobalMaxPool (b)
             y = If (yes) <then_branch = one () => (float[N,3] p) { p = Flatten (c) },
-                          else_branch = two () => (float[N,3] q) { r = Neg (c) q = Flatten (r) }>""",
+                else_branch = two () => (float[N,3] q) { r = Neg (c) q = Flatten (r) }>""",
             {"K": (3, 3, 1, 1), "slope": (3, 1, 1), "yes": False},
         ),
         ("Conv_0",),
@@ -181,7 +181,9 @@ def test_a_batch_fixed_at_four_takes_any_size():
     imported, reference = import_onnx(convnet(4)), import_onnx(convnet())
     images = images_for(imported)
     assert_close(logits(imported, images), logits(reference, images))
-    seen = [jt.layer_inputs(m.module, m.variables, "head", images[:3]) for m in (imported, reference)]
+    seen = [
+        jt.layer_inputs(m.module, m.variables, "head", images[:3]) for m in (imported, reference)
+    ]
     assert_close(*seen)
 
 
@@ -251,7 +253,10 @@ def test_a_first_dense_layer_receives_the_pixels_and_tilts(in_file, tmp_path):
 
     tilted = jt.tilt(imported.variables, imported.layers[0], jt.fit_pca(images), k=20.0, d=4)
     write_onnx(imported.origin, tilted, tmp_path / "tilted.onnx")
-    assert abs(tilted["params"]["fc1"]["kernel"] - imported.variables["params"]["fc1"]["kernel"]).max() > 5
+    assert (
+        abs(tilted["params"]["fc1"]["kernel"] - imported.variables["params"]["fc1"]["kernel"]).max()
+        > 5
+    )
     assert_close(judged(tmp_path / "tilted.onnx", inputs), judged(proto, inputs), 1e-3)
     assert onnx.load(tmp_path / "tilted.onnx").graph.node == proto.graph.node
 
@@ -272,7 +277,9 @@ def test_a_last_activation_is_taken_off_inside_only(last):
     images = images_for(imported)
     weights = numpy_helper.to_array(proto.graph.initializer[0])
     assert_close(logits(imported, images), images.reshape(5, 4) @ weights)
-    assert with_variables(imported.origin, shaken(imported.variables)).graph.node == proto.graph.node
+    assert (
+        with_variables(imported.origin, shaken(imported.variables)).graph.node == proto.graph.node
+    )
 
 
 def test_float16_stays_float16_and_an_overflow_is_refused(tmp_path):
@@ -289,7 +296,9 @@ def test_weights_that_are_also_inputs():
     proto = convnet()
     proto.ir_version = 3
     for each in proto.graph.initializer:
-        proto.graph.input.insert(0, onnx.helper.make_tensor_value_info(each.name, each.data_type, each.dims))
+        proto.graph.input.insert(
+            0, onnx.helper.make_tensor_value_info(each.name, each.data_type, each.dims)
+        )
     assert import_onnx(proto).module == import_onnx(convnet()).module
 
 

@@ -81,6 +81,24 @@ def test_a_changed_module_is_never_stale(change, monkeypatch):
     assert_agree(import_torch(net, SHAPE), net)
 
 
+def test_an_import_inside_jit_can_be_used_outside():
+    net = Net()
+    jax.jit(lambda: import_torch(net, SHAPE).variables)()
+    assert_agree(import_torch(net, SHAPE), net)
+
+
+def test_torch_export_serves_where_tracing_fails():
+    pytest.importorskip("onnxscript")
+    net = Net()
+    net.head.register_forward_hook(lambda module, x, y: torch.sinh(y).expm1())
+    imported = import_torch(net, SHAPE)
+    assert imported.layers == ("conv", "head")
+    assert_agree(imported, net)
+    torch.testing.assert_close(
+        dict(state_dict(imported.origin, imported.variables)), dict(net.state_dict())
+    )
+
+
 def test_a_dropped_module_is_freed():
     net = Net()
     imported = import_torch(net, SHAPE)
@@ -101,7 +119,9 @@ def tied():
         Net,
         tied,
         lambda: nn.DataParallel(Net()),
-        lambda: nn.Sequential(nn.Linear(72, 3, bias=False)).append(nn.Tanh()).insert(0, nn.Flatten()),
+        lambda: (
+            nn.Sequential(nn.Linear(72, 3, bias=False)).append(nn.Tanh()).insert(0, nn.Flatten())
+        ),
         lambda: nn.Sequential(nn.BatchNorm2d(3, affine=False), nn.Flatten(), nn.Linear(72, 3)),
         lambda: torch.jit.script(nn.Sequential(nn.Conv2d(3, 2, 3), nn.Flatten(), nn.Linear(16, 3))),
     ],

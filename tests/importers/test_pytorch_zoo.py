@@ -33,6 +33,24 @@ def vgg():
     return net
 
 
+class RobustNet(torch.nn.Module):
+    """As RobustBench's wide ResNets: its own normalisation, pre-activations and uneven padding."""
+
+    def __init__(self):
+        super().__init__()
+        self.mean, self.std = torch.full((3, 1, 1), 0.5), torch.full((3, 1, 1), 0.25)
+        self.stem, self.norm = torch.nn.Conv2d(3, 8, 3, padding=1), torch.nn.BatchNorm2d(8)
+        self.conv, self.shortcut = torch.nn.Conv2d(8, 16, 3, 2), torch.nn.Conv2d(8, 16, 1, 2)
+        self.logits = torch.nn.Linear(16, 10)
+
+    def forward(self, x):
+        functional = torch.nn.functional
+        x = functional.interpolate((x - self.mean) / self.std, 16, mode="bicubic")
+        x = functional.silu(self.norm(self.stem(x)))
+        x = self.conv(functional.pad(x, (0, 1, 0, 1))) + self.shortcut(x)
+        return self.logits(functional.avg_pool2d(x, 8).view(-1, 16))
+
+
 def from_timm(name, **options):
     return lambda: timm.create_model(name, num_classes=10, **options)
 
@@ -40,6 +58,7 @@ def from_timm(name, **options):
 SWIN = {"patch_size": [2, 2], "embed_dim": 8, "depths": [2, 2], "num_heads": [2, 2]}
 ZOO = {
     "resnet": lambda: models.ResNet(models.resnet.BasicBlock, [1, 1, 1, 1], 10),
+    "robustbench": RobustNet,
     "vgg": vgg,
     "densenet": lambda: models.DenseNet(4, (2, 2), 8, num_classes=10),
     "mobilenet_v2": lambda: models.MobileNetV2(10, 0.25, [[1, 16, 1, 1], [6, 24, 2, 2]]),
@@ -112,12 +131,16 @@ def test_a_module_in_and_out(name, record_property):
             torch.testing.assert_close(saved[key], weight * 1.01)
         net.load_state_dict(saved, strict=True)
         expected = net(torch.tensor(planes))
-    session = runtime.InferenceSession(with_variables(imported.origin, variables).SerializeToString())
+    session = runtime.InferenceSession(
+        with_variables(imported.origin, variables).SerializeToString()
+    )
     assert error(session.run(None, {"images": planes})[0], expected) < 1e-4
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
-@pytest.mark.parametrize("name", ["efficientnet", "convnext", "vit", "swin", "timm_vit", "timm_swin"])
+@pytest.mark.parametrize(
+    "name", ["efficientnet", "convnext", "vit", "swin", "timm_vit", "timm_swin"]
+)
 @pytest.mark.filterwarnings("ignore")
 def test_a_file_as_pytorch_writes_it(name, dynamo, tmp_path, record_property):
     if dynamo:

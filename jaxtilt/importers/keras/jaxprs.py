@@ -80,7 +80,9 @@ class Builder:
             return _integers(shape)
         batch = self.node("Shape", INPUT, end=1)
         parts = [
-            _integers([n]) if _is_fixed([n]) else self.node("Mul", batch, _integers([n // self.batch]))
+            _integers([n])
+            if _is_fixed([n])
+            else self.node("Mul", batch, _integers([n // self.batch]))
             for n in shape
         ]
         return self.node("Concat", *parts, axis=0)
@@ -92,7 +94,7 @@ class Builder:
         terms = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
         def read(var: Any) -> Term:
-            return np.asarray(var.val, var.aval.dtype) if isinstance(var, Literal) else terms[var]
+            return np.asarray(var.val, _dtype(var)) if isinstance(var, Literal) else terms[var]
 
         for equation in jaxpr.eqns:
             results = self._equation(equation, list(map(read, equation.invars)))
@@ -103,9 +105,11 @@ class Builder:
         name, params = equation.primitive.name, equation.params
         if name in CALLS:
             return self.call(params.get("jaxpr") or params["call_jaxpr"], inputs)
-        fixed = all(_is_fixed(var.aval.shape) for var in equation.outvars)
+        fixed = all(_is_fixed(_shape(var)) for var in equation.outvars)
         if fixed and all(isinstance(x, np.ndarray) for x in inputs) and name != "dim_as_value":
-            return list(map(np.asarray, jax.tree.leaves(equation.primitive.bind(*inputs, **params))))
+            return list(
+                map(np.asarray, jax.tree.leaves(equation.primitive.bind(*inputs, **params)))
+            )
         if name in SAME_OPERATOR:
             return [self.node(SAME_OPERATOR[name], *inputs)]
         if name in REDUCTIONS:
@@ -128,9 +132,12 @@ def _shape(var: Any) -> tuple[Any, ...]:
     return var.aval.shape
 
 
+def _dtype(var: Any) -> np.dtype:
+    return var.aval.dtype
+
+
 def _number(equation: JaxprEqn, value: float) -> np.ndarray:
-    var: Any = equation.outvars[0]
-    return np.array(value, var.aval.dtype)
+    return np.array(value, _dtype(equation.outvars[0]))
 
 
 def _reshaped(b: Builder, x: Term, shape: Sequence[Any]) -> str:
@@ -143,7 +150,9 @@ def _transposed(b: Builder, x: Term, axes: Any) -> str:
 
 def _broadcast(b: Builder, equation: JaxprEqn, x: Term) -> str:
     shape = _shape(equation.outvars[0])
-    sizes = dict(zip(equation.params["broadcast_dimensions"], _shape(equation.invars[0]), strict=True))
+    sizes = dict(
+        zip(equation.params["broadcast_dimensions"], _shape(equation.invars[0]), strict=True)
+    )
     spread = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
     y = _reshaped(b, x, spread)
     return y if spread == shape else b.node("Expand", y, b.sizes(shape))
@@ -229,7 +238,7 @@ def _maximum(b: Builder, equation: JaxprEqn, x: Term, y: Term) -> str:
 
 
 def _cast(b: Builder, equation: JaxprEqn, x: Term) -> str:
-    return b.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(_number(equation, 0).dtype))
+    return b.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(_dtype(equation.outvars[0])))
 
 
 _RULES: dict[str, Callable[..., str | list[str]]] = {
@@ -280,11 +289,15 @@ def _model(
     jaxpr, builder = jax.make_jaxpr(function)([*weights.values()], inputs), Builder(batch)
     (output,) = builder.call(jaxpr, [*weights, INPUT])
     if builder.unsupported:
-        raise ValueError(f"these operations are not supported: {', '.join(sorted(builder.unsupported))}")
+        raise ValueError(
+            f"these operations are not supported: {', '.join(sorted(builder.unsupported))}"
+        )
 
     def described(name: str, like: Any) -> onnx.ValueInfoProto:
         shape = [size if _is_fixed([size]) else str(size) for size in like.shape]
-        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(like.dtype), shape)
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(like.dtype), shape
+        )
 
     builder.node("Identity", output)
     builder.nodes[-1].output[0] = "scores"

@@ -105,4 +105,8 @@ def _with_parameters(
             weight = Weight(tensors[value], value, (node.output, slot), shape)
             bindings.setdefault(("params", parameters[value].name), []).append(weight)
     kept = {name: value for name, value in constants.items() if name not in tensors}
-    return dataclasses.replace(graph, nodes=nodes, constants=kept), (*parameters.values(),), bindings
+    return (
+        dataclasses.replace(graph, nodes=nodes, constants=kept),
+        (*parameters.values(),),
+        bindings,
+    )

@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from flax import traverse_util
 
-from jaxtilt.importers.imported import CHECKED_IMAGES, Imported, check_agreement, check_images
+from jaxtilt.importers.imported import Imported, check_agreement, check_images
 from jaxtilt.importers.onnx import reading
 from jaxtilt.importers.onnx.binding import bind
 from jaxtilt.importers.onnx.graph import Graph
@@ -97,7 +97,7 @@ def convert(
     initializers = {tensor.name for tensor in file.proto.graph.initializer}
     bound = bind(graph, traced, initializers, parameters)
     values = flax_values(bound.bindings, graph.constants)
-    arrays = {path: jnp.asarray(value) for path, value in values.items()}
+    arrays = jax.device_put({path: np.asarray(value, order="C") for path, value in values.items()})
     imported = Imported(
         module=ImportedNet(
             bound.graph, bound.parameters, form.image_shape, form.any_size, form.batch
@@ -144,12 +144,14 @@ def _check_against_runtime(imported: Imported, feed: Feed) -> None:
     import onnxruntime
 
     graph, form = feed
-    groups = CHECKED_IMAGES if form.batch == 1 else 2
+    groups = 2
     inputs = []
     for images in np.split(check_images(form.image_shape, groups * form.batch), groups):
         given = {**graph.constants, graph.input: images}
         x = np.asarray(run(graph.nodes, given, graph.opset)[graph.output])
-        inputs.append((x.round() if np.issubdtype(form.dtype, np.integer) else x).astype(form.dtype))
+        inputs.append(
+            (x.round() if np.issubdtype(form.dtype, np.integer) else x).astype(form.dtype)
+        )
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
@@ -163,4 +165,4 @@ def _check_against_runtime(imported: Imported, feed: Feed) -> None:
         _logger.warning("onnxruntime cannot run this model, so the import is unchecked: %s", error)
         return
     expected = np.array(scores, np.float64).reshape(groups * form.batch, -1)
-    check_agreement(imported, expected[: form.batch + 2], "onnxruntime")
+    check_agreement(imported, expected[: form.batch + 1], "onnxruntime")

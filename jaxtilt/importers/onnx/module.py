@@ -86,6 +86,9 @@ class ImportedNet(nn.Module):
         kind, options = node.attributes["kind"], node.attributes["options"]
         if kind == "BatchNorm":
             return nn.BatchNorm(not train, axis_name=self.axis_name, name=node.name, **options)
+        if kind != "LayerNorm" and not self.is_initializing():
+            # Flax traces an initialiser to check a weight's shape, and random ones are slow.
+            options = options | {"kernel_init": nn.initializers.zeros}
         return getattr(nn, kind)(name=node.name, **options)
 
     @nn.nowrap

@@ -24,7 +24,9 @@ def layer_name(kind: str, node: Node, weights: Iterable[str], taken: Container[s
 def unique(name: str, taken: Container[str]) -> str:
     """`name` with dots for separators, and with a number if it is taken."""
     name = _SEPARATORS.sub(".", name).strip(".")
-    return name if name and name not in taken and name not in RESERVED else _numbered(name, taken, 1)
+    return (
+        name if name and name not in taken and name not in RESERVED else _numbered(name, taken, 1)
+    )
 
 
 def _numbered(stem: str, taken: Container[str], first: int) -> str:

@@ -176,7 +176,8 @@ def read_nodes(graph: "onnx.GraphProto", constants: dict[str, np.ndarray]) -> tu
             attributes = {"value": value.item(), "dtype": value.dtype.name}
         branches = [value for value in attributes.values() if isinstance(value, Branch)]
         inputs = (*node.input, *(name for branch in branches for name in _captured(branch)))
-        op = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+        domain = "" if node.domain in STANDARD_DOMAINS else f"{node.domain}."
+        op = f"{domain}{node.op_type}"
         nodes.append(Node(op, inputs, tuple(node.output), attributes, node.name))
     return tuple(nodes)
 

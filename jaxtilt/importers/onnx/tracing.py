@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxtilt.importers.onnx.graph import Graph, Shape
 from jaxtilt.importers.onnx.running import run
-from jaxtilt.importers.onnx.tensors import Tensor
+from jaxtilt.importers.onnx.tensors import Tensor, Value
 
 
 class Trace(NamedTuple):
@@ -23,7 +23,7 @@ def trace(graph: Graph, input_shape: Shape) -> Trace:
     found = Trace({}, {}, {})
 
     def record(images: jax.Array) -> None:
-        given = {**graph.constants, graph.input: Tensor.of(images)}
+        given: dict[str, Value] = {**graph.constants, graph.input: Tensor.of(images)}
         for name, value in run(graph.nodes, given, graph.opset).items():
             if isinstance(value, Tensor):
                 found.shapes[name], found.orders[name] = value.shape, value.order

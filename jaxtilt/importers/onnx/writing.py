@@ -96,7 +96,8 @@ def changes(origin: Origin, variables: Mapping[str, Any]) -> Changes:
 
     wishes: dict[str, list[tuple[Weight, np.ndarray | None]]] = defaultdict(list)
     for path, weights in origin.bindings.items():
-        shift, value = weights[0].shift, None
+        shift = weights[0].shift
+        value: np.ndarray | None = None
         if path in changed or (shift is not None and kernel_beside(path) in changed):
             value = np.asarray(new[path], np.float64)
             value = value if shift is None else value - shift @ np.asarray(new[kernel_beside(path)])

@@ -70,7 +70,8 @@ def import_torch(
     imports = known.by_settings if known and known.fingerprint == fingerprint(net) else {}
     if settings not in imports:
         try:
-            imports[settings] = _import(net, shape, mean, std)
+            with jax.core.eval_context():  # Inside a jit, the cache must not keep tracers.
+                imports[settings] = _import(net, shape, mean, std)
         except ValueError as error:
             raise ValueError(f"cannot import {type(net).__name__}: {error}") from error
         _cache[net] = _Imports(fingerprint(net), imports)
@@ -95,7 +96,9 @@ def state_dict(origin: Origin, variables: Mapping[str, Any]) -> dict[str, "torch
     for name, value in changed.items():
         if origin.prefix + name not in state:
             raise ValueError(f"{name!r} has changed, but is not in the module's state_dict")
-        state[origin.prefix + name].copy_(torch.tensor(np.ascontiguousarray(value).reshape(value.shape)))
+        state[origin.prefix + name].copy_(
+            torch.tensor(np.ascontiguousarray(value).reshape(value.shape))
+        )
     return state
 
 

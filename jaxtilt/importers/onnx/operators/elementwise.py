@@ -84,14 +84,12 @@ def _clip(
     return x if max is None else on.xp.where(x > max, max, x)
 
 
-def _is_inf(
-    on: Context, x: Operand, detect_negative: int = 1, detect_positive: int = 1
-) -> Operand:
+def _is_inf(on: Context, x: Operand, detect_negative: int = 1, detect_positive: int = 1) -> Operand:
     return on.xp.isinf(x) & on.xp.where(x < 0, bool(detect_negative), bool(detect_positive))
 
 
 def _shrink(on: Context, x: Operand, bias: float = 0.0, lambd: float = 0.5) -> Operand:
-    return on.xp.where(abs(x) > lambd, x - on.xp.sign(x) * bias, 0)
+    return on.xp.where(on.xp.abs(x) > lambd, x - on.xp.sign(x) * bias, 0)
 
 
 _FUNCTIONS: dict[str, Callable[..., Operand]] = {

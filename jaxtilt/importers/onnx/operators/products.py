@@ -46,7 +46,7 @@ def _attention(
     if mask is not None:
         scores = jnp.where(mask, scores, -jnp.inf) if mask.dtype == bool else scores + mask
     if is_causal:
-        scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
+        scores = jnp.where(jnp.tril(jnp.ones(scores.shape[-2:], bool)), scores, -jnp.inf)
     y = jax.nn.softmax(scores, where=scores > -jnp.inf) @ value
     return y.swapaxes(1, 2).reshape(len(y), y.shape[2], -1) if packed else y
 

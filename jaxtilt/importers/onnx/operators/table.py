@@ -23,7 +23,9 @@ def check_supported(nodes: Iterable[Node]) -> None:
     unknown = sorted({node.op for node in _nested(nodes)} - {*OPERATORS, "If"})
     if unknown:
         quantized = any("Quantize" in op or op.startswith("QLinear") for op in unknown)
-        hint = ". A quantised model has no gradients: import its float original" if quantized else ""
+        hint = (
+            ". A quantised model has no gradients: import its float original" if quantized else ""
+        )
         raise ValueError(f"these operators are not supported: {', '.join(unknown)}{hint}")
 
 

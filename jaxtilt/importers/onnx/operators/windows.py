@@ -61,7 +61,7 @@ def _layout(rank: int) -> lax.ConvDimensionNumbers:
 def _convolve(
     on: Context, x: Operand, kernel: Operand, bias: Operand | None = None, group: int = 1, **at: Any
 ) -> Operand:
-    window = Window.of(**at | {"kernel_shape": kernel.shape[2:]})
+    window = Window.of(at.pop("kernel_shape", kernel.shape[2:]), **at)
     y = lax.conv_general_dilated(
         jnp.asarray(x),
         jnp.asarray(kernel),
@@ -84,7 +84,10 @@ def _convolve_transposed(
     output_shape: Shape = (),
     **at: Any,
 ) -> Operand:
-    window, area = Window.of(**at | {"kernel_shape": kernel.shape[2:]}), np.array(x.shape[1:-1])
+    window, area = (
+        Window.of(at.pop("kernel_shape", kernel.shape[2:]), **at),
+        np.array(x.shape[1:-1]),
+    )
     if output_shape or window.padding in ("SAME", "SAME_LOWER"):
         whole = (area - 1) * window.strides + output_padding + window.reach
         excess = whole - (output_shape or area * window.strides)
@@ -152,7 +155,7 @@ def _average_pool(
 
 
 def _lp_pool(on: Context, x: Operand, p: int = 2, ceil_mode: int = 0, **at: Any) -> Operand:
-    return _pool(abs(x) ** p, 0, lax.add, Window.of(**at), ceil_mode) ** (1 / p)
+    return _pool(jnp.abs(x) ** p, 0, lax.add, Window.of(**at), ceil_mode) ** (1 / p)
 
 
 def _global(reduction: Callable[..., jax.Array], x: Operand) -> Operand:
@@ -164,7 +167,7 @@ _FUNCTIONS: dict[str, Callable[..., Operand]] = {
     "Conv": _convolve,
     "ConvTranspose": _convolve_transposed,
     "GlobalAveragePool": lambda on, x: _global(jnp.mean, x),
-    "GlobalLpPool": lambda on, x, p=2: _global(jnp.sum, abs(x) ** p) ** (1 / p),
+    "GlobalLpPool": lambda on, x, p=2: _global(jnp.sum, jnp.abs(x) ** p) ** (1 / p),
     "GlobalMaxPool": lambda on, x: _global(jnp.max, x),
     "LpPool": _lp_pool,
     "MaxPool": _max_pool,
