@@ -63,7 +63,7 @@ class Recogniser:
 
     def _convolution(self, node: Node) -> Layer | None:
         kernel, bias = self._parameter(node, 1), self._parameter(node, 2)
-        if kernel is None or (bias is None and any(node.inputs[2:])):
+        if kernel is None or not (bias or self._is_neutral(node, 2, 0)):
             return None
         attributes = {**node.attributes, "kernel_shape": kernel.shape[2:]}
         groups, features = attributes.pop("group", 1), kernel.shape[0]
@@ -91,7 +91,7 @@ class Recogniser:
         turned = [bool(node.attributes.get(flag)) for flag in ("transA", "transB")]
         alpha, beta = (node.attributes.get(factor, 1) for factor in ("alpha", "beta"))
         bias = self._bias(node, 2, axis) if any(node.inputs[2:]) else None
-        if not alpha or (any(node.inputs[2:]) and not (bias and beta)):
+        if not alpha or (bias and not beta) or not (bias or self._is_neutral(node, 2, 0)):
             return None
         bias = bias.then(Scaled(beta)) if bias else self._added_bias(node, axis)
         bias = bias and bias.as_vector()
@@ -145,10 +145,14 @@ class Recogniser:
     def _affine(self, node: Node) -> dict[str, Weight] | None:
         """A normalisation's scale and bias, unless one is neither a parameter nor neutral."""
         scale, bias = self._parameter(node, 1), self._parameter(node, 2)
-        for weight, name, neutral in zip((scale, bias), node.inputs[1:3], (1, 0), strict=False):
-            if name and not weight and not np.all(self.trace.known.get(name) == neutral):
-                return None
-        return _present(scale=scale, bias=bias)
+        if (scale or self._is_neutral(node, 1, 1)) and (bias or self._is_neutral(node, 2, 0)):
+            return _present(scale=scale, bias=bias)
+        return None
+
+    def _is_neutral(self, node: Node, slot: int, neutral: float) -> bool:
+        """Whether an input is left out, or is all `neutral`, as exporters write a missing one."""
+        names = filter(None, node.inputs[slot : slot + 1])
+        return all(np.all(self.trace.known.get(name) == neutral) for name in names)
 
 
 def _norm_options(node: Node, affine: Collection[str]) -> dict[str, Any]:

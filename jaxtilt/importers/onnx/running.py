@@ -57,6 +57,9 @@ def _operate(node: Node, inputs: Inputs, opset: int) -> Sequence[Value]:
     operator, first = OPERATORS[node.op], inputs[0]
     if first is None:
         raise ValueError("its first input is missing")
+    if node.op == "CastLike" and (like := inputs[1]) is not None:
+        # Only its type matters, so a constant stays known at trace time.
+        inputs = [first, np.zeros((), (like.data if isinstance(like, Tensor) else like).dtype)]
     known = [x is None or isinstance(x, np.ndarray) for x in inputs]
     if not all(known[slot] for slot in operator.static if slot < len(inputs)):
         raise ValueError("a size or an axis depends on the images")
