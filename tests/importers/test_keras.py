@@ -53,7 +53,7 @@ def test_a_sequential_model_gets_named_layers_and_logits(tmp_path):
         ):
             np.testing.assert_array_equal(imported.variables["params"][name][role], weight)
     images, logits = check(model, imported, 255)
-    if keras.backend.backend() == "jax":
+    if keras.backend.backend() != "tensorflow":
         assert set(imported.variables["batch_stats"]) == {"norm"}
 
     write_onnx(imported.origin, imported.variables, tmp_path / "net.onnx")

@@ -87,16 +87,23 @@ def test_an_import_inside_jit_can_be_used_outside():
     assert_agree(import_torch(net, SHAPE), net)
 
 
-def test_torch_export_serves_where_tracing_fails():
+def test_torch_export_serves_where_tracing_fails(capfd):
     pytest.importorskip("onnxscript")
     net = Net()
     net.head.register_forward_hook(lambda module, x, y: torch.sinh(y).expm1())
     imported = import_torch(net, SHAPE)
-    assert imported.layers == ("conv", "head")
+    assert imported.layers == ("conv", "head") and not capfd.readouterr().out
     assert_agree(imported, net)
     torch.testing.assert_close(
         dict(state_dict(imported.origin, imported.variables)), dict(net.state_dict())
     )
+
+
+def test_a_window_may_be_sized_by_its_input(capfd):
+    net = nn.Sequential(nn.Conv2d(3, 2, 1), nn.Flatten(), nn.Linear(2, 3))
+    net[0].register_forward_hook(lambda module, x, y: nn.functional.max_pool2d(y, y.shape[2:]))
+    assert_agree(import_torch(net, SHAPE), net)
+    assert not capfd.readouterr().out
 
 
 def test_a_dropped_module_is_freed():

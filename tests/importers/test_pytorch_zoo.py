@@ -48,7 +48,9 @@ class RobustNet(torch.nn.Module):
         x = functional.interpolate((x - self.mean) / self.std, 16, mode="bicubic")
         x = functional.silu(self.norm(self.stem(x)))
         x = self.conv(functional.pad(x, (0, 1, 0, 1))) + self.shortcut(x)
-        return self.logits(functional.avg_pool2d(x, 8).view(-1, 16))
+        return self.logits(
+            functional.max_pool2d(functional.avg_pool2d(x, x.size(3) // 2), 2).view(-1, 16)
+        )
 
 
 def from_timm(name, **options):

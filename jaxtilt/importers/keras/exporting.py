@@ -78,7 +78,8 @@ def _dropout(layer: Any, inputs: jax.Array, training: Any = None) -> jax.Array:
 def _from_torch(model: keras.Model, example: np.ndarray, names: dict[int, str]) -> onnx.ModelProto:
     from jaxtilt.importers.pytorch import exporting
 
-    proto = exporting.export(model, example)
+    with mock.patch.object(keras.layers.BatchNormalization, "call", _torch_batch_norm):
+        proto = exporting.export(model, example)
     by_tensor = {id(variable.value): names[id(variable)] for variable in model.variables}
     tensors = model.named_parameters(remove_duplicate=False)
     renamed = {name: by_tensor.get(id(tensor), name) for name, tensor in tensors}
@@ -87,3 +88,18 @@ def _from_torch(model: keras.Model, example: np.ndarray, names: dict[int, str]) 
     for node in proto.graph.node:
         node.input[:] = [renamed.get(name, name) for name in node.input]
     return proto
+
+
+def _torch_batch_norm(layer: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+    from torch.nn import functional
+
+    y = functional.batch_norm(
+        inputs.movedim(layer.axis, 1),
+        layer.moving_mean.value,
+        layer.moving_variance.value,
+        layer.gamma.value if layer.scale else None,
+        layer.beta.value if layer.center else None,
+        momentum=1 - layer.momentum,
+        eps=layer.epsilon,
+    )
+    return y.movedim(1, layer.axis)

@@ -15,6 +15,7 @@ from jaxtilt.importers.onnx.tracing import Trace
 from jaxtilt.importers.onnx.weights import Scaled, Transposed, Weight, weight_at
 
 STATISTICS = ("mean", "var")
+BEFORE_BIAS = ("Cast", "Identity", "Transpose")
 
 
 class Layer(NamedTuple):
@@ -119,8 +120,9 @@ class Recogniser:
     def _added_bias(self, layer: Node, axis: int) -> Weight | None:
         """The bias that a later ``Add`` gives a layer, perhaps behind a transposition."""
         name, rank = layer.output, len(self.trace.shapes[layer.output])
-        while (node := self.graph.only_consumer(name)) and node.op == "Transpose":
-            axis = node.attributes.get("perm", range(rank)[::-1]).index(axis % rank)
+        while (node := self.graph.only_consumer(name)) and node.op in BEFORE_BIAS:
+            if node.op == "Transpose":
+                axis = node.attributes.get("perm", range(rank)[::-1]).index(axis % rank)
             name = node.output
         if not node or node.op != "Add":
             return None

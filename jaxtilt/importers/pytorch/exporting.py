@@ -2,11 +2,14 @@
 
 import contextlib
 import io
+import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 import onnx
 import torch
@@ -14,6 +17,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 OPSET = 18
+STANDARD_OUTPUT = 1
+MOVING = (torch.movedim, torch.moveaxis, torch.Tensor.movedim, torch.Tensor.moveaxis)
+WINDOWED = (functional.avg_pool2d, functional.max_pool2d, functional.conv2d)
 NAMES: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
 
 
@@ -47,7 +53,7 @@ def _traced(
     net: torch.nn.Module, example: torch.Tensor, batch: dict[str, dict[int, str]] | None = None
 ) -> onnx.ModelProto:
     file: Any = io.BytesIO()
-    with _Exportable():
+    with _Exportable(), _silenced():
         torch.onnx.export(
             net,
             (example,),
@@ -76,7 +82,7 @@ def _captured(net: torch.nn.Module, example: torch.Tensor) -> onnx.ModelProto:
 
 
 class _Exportable(TorchFunctionMode):
-    """Keeps dropout in the trace, and spells out the pooling that ONNX has no operator for."""
+    """Keeps dropout in the trace, and puts pooling in the forms that ONNX has."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), keywords: Any = None
@@ -86,7 +92,19 @@ class _Exportable(TorchFunctionMode):
             keywords = keywords | {"training": True, "inplace": False}
         elif function is functional.adaptive_avg_pool2d:
             function = _adaptive_average
+        elif function in MOVING:  # The exporter gets negative axes wrong.
+            x, *axes = arguments
+            arguments = (x, *jax.tree.map(lambda axis: axis % x.ndim, axes))
+        elif function in WINDOWED:
+            arguments, keywords = jax.tree.map(_as_number, (arguments, keywords))
         return function(*arguments, **keywords)
+
+
+def _as_number(value: object) -> object:
+    """In a trace, ``x.size(3)`` is a tensor, but ONNX needs a window's sizes as numbers."""
+    if isinstance(value, torch.Size):
+        return [int(size) for size in value]
+    return int(value) if isinstance(value, torch.Tensor) and not value.ndim else value
 
 
 def _adaptive_average(x: torch.Tensor, output_size: int | Sequence[int | None]) -> torch.Tensor:
@@ -112,6 +130,20 @@ def _tensor(net: torch.nn.Module, x: np.ndarray) -> torch.Tensor:
     """On the module's device, and with its type of float."""
     floats = (each for each in (*net.parameters(), *net.buffers()) if each.is_floating_point())
     return torch.tensor(np.ascontiguousarray(x)).to(next(floats, torch.zeros(())))
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """When tracing fails, PyTorch's C++ prints the whole graph, and has no switch for that."""
+    sys.stdout.flush()
+    saved, nowhere = os.dup(STANDARD_OUTPUT), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, STANDARD_OUTPUT)
+    try:
+        yield
+    finally:
+        os.dup2(saved, STANDARD_OUTPUT)
+        os.close(saved)
+        os.close(nowhere)
 
 
 @contextlib.contextmanager
