@@ -62,7 +62,9 @@ def results(case):
         yield jax.jit(batched)(np.stack([np.ones_like(known[first].T), known[first].T]))
 
 
-@pytest.mark.parametrize("op", sorted(set(OPERATORS) - {"GlobalLpPool", "Cast", "CastLike"}))
+@pytest.mark.parametrize(
+    "op", sorted(set(OPERATORS) - {"Erfc", "GlobalLpPool", "Cast", "CastLike"})
+)
 def test_the_standards_cases(op, cases):
     own = [case for case in cases if case.model.graph.node[0].op_type == op]
     assert own

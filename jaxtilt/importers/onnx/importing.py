@@ -160,9 +160,15 @@ def _check_against_runtime(imported: Imported, feed: Feed) -> None:
     try:
         content, providers = proto.SerializeToString(), ["CPUExecutionProvider"]
         session = onnxruntime.InferenceSession(content, options, providers)
-        scores = [session.run([scores_name(proto)], {graph.output: x})[0] for x in inputs]
+        unused = {each.name: _zeros(each.shape) for each in session.get_inputs()}
+        scores = [session.run([scores_name(proto)], unused | {graph.output: x})[0] for x in inputs]
     except Exception as error:  # Its errors have no other base class.
         _logger.warning("onnxruntime cannot run this model, so the import is unchecked: %s", error)
         return
     expected = np.array(scores, np.float64).reshape(groups * form.batch, -1)
     check_agreement(imported, expected[: form.batch + 1], "onnxruntime")
+
+
+def _zeros(shape: Sequence[int | str | None]) -> np.ndarray:
+    """For an input that the scores do not depend on. Keras on TensorFlow leaves such inputs."""
+    return np.zeros([size if isinstance(size, int) else 1 for size in shape], np.float32)

@@ -100,6 +100,7 @@ _FUNCTIONS: dict[str, Callable[..., Operand]] = {
     "Div": _divide,
     "Elu": lambda on, x, alpha=1.0: jax.nn.elu(x, alpha),
     "Erf": lambda on, x: jax.lax.erf(x),
+    "Erfc": lambda on, x: jax.lax.erfc(x),  # Not in the standard, but tf2onnx writes it.
     "Gelu": lambda on, x, approximate="none": jax.nn.gelu(x, approximate == "tanh"),
     "HardSigmoid": lambda on, x, alpha=0.2, beta=0.5: jnp.clip(alpha * x + beta, 0, 1),
     "HardSwish": lambda on, x: jax.nn.hard_swish(x),

@@ -77,6 +77,13 @@ def _root_mean_square(
     return x * jax.lax.rsqrt(squares + epsilon) * scale
 
 
+def _mean_variance(
+    on: Context, x: Operand, axes: tuple[int, ...] = (0, 2, 3), epsilon: float = 1e-9
+) -> Operand:
+    mean, deviation = (each(x, on.axes(axes), keepdims=True) for each in (jnp.mean, jnp.std))
+    return (x - mean) / (deviation + epsilon)
+
+
 def _local_response(
     on: Context, x: Operand, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Operand:
@@ -102,8 +109,6 @@ OPERATORS = {
     "InstanceNormalization": Operator(_instance, Layout.CHANNELS_LAST),
     "LayerNormalization": Operator(_layer),
     "LRN": Operator(_local_response, Layout.CHANNELS_LAST),
-    "MeanVarianceNormalization": Operator(
-        lambda on, x, axes=(0, 2, 3): _standardized(x, on.axes(axes), 1e-18), Layout.AXISWISE
-    ),
+    "MeanVarianceNormalization": Operator(_mean_variance, Layout.AXISWISE),
     "RMSNormalization": Operator(_root_mean_square),
 }

@@ -7,6 +7,7 @@ from types import ModuleType
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 
 from jaxtilt.importers.onnx.graph import Shape
 from jaxtilt.importers.onnx.operators.protocol import (
@@ -31,7 +32,9 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceL1": lambda xp, x, axes: xp.sum(abs(x), axes),
     "ReduceL2": _length,
     "ReduceLogSum": lambda xp, x, axes: xp.log(xp.sum(x, axes)),
-    "ReduceLogSumExp": lambda xp, x, axes: jax.nn.logsumexp(x, axes),
+    "ReduceLogSumExp": lambda xp, x, axes: (scipy.special if xp is np else jax.nn).logsumexp(
+        x, axes
+    ),
     "ReduceMax": lambda xp, x, axes: xp.max(x, axes),
     "ReduceMean": lambda xp, x, axes: xp.mean(x, axes),
     "ReduceMin": lambda xp, x, axes: xp.min(x, axes),
