@@ -89,9 +89,9 @@ def changes(origin: Origin, variables: Mapping[str, Any]) -> Changes:
     names = {weight.tensor for weights in origin.bindings.values() for weight in weights}
     original = {name: as_array(stored[name]) for name in names}
     old, new = flax_values(origin.bindings, original), traverse_util.flatten_dict(dict(variables))
-    for path, value in old.items():
-        if path not in new or np.shape(new[path]) != value.shape:
-            raise ValueError(f"the variables need {'/'.join(path)}, of shape {value.shape}")
+    for path, before in old.items():
+        if path not in new or np.shape(new[path]) != before.shape:
+            raise ValueError(f"the variables need {'/'.join(path)}, of shape {before.shape}")
     changed = {path for path in old if not np.array_equal(old[path], new[path])}
 
     wishes: dict[str, list[tuple[Weight, np.ndarray | None]]] = defaultdict(list)
