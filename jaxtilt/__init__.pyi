@@ -21,6 +21,7 @@ from .attacks.outcome import Status as Status
 from .auditing import Audit as Audit
 from .auditing import audit as audit
 from .auditing import audit_model as audit_model
+from .auditing import audit_network as audit_network
 from .auditing import filtered as filtered
 from .auditing import repair as repair
 from .auditing.plots import plot_audit as plot_audit
@@ -35,6 +36,11 @@ from .classifiers.activations import image_patches as image_patches
 from .classifiers.activations import layer_inputs as layer_inputs
 from .classifiers.adapters import as_classifier as as_classifier
 from .classifiers.adapters import randomized as randomized
+from .classifiers.files import load_classifier as load_classifier
+from .classifiers.files import load_model as load_model
+from .classifiers.foreign import import_model as import_model
+from .classifiers.model import Model as Model
+from .classifiers.normalisation import input_advice as input_advice
 from .classifiers.prediction import accuracy as accuracy
 from .classifiers.prediction import calibrate as calibrate
 from .classifiers.prediction import predict as predict
@@ -43,9 +49,6 @@ from .evaluation import accuracy_curve as accuracy_curve
 from .evaluation import evaluate as evaluate
 from .evaluation.diagnosis import diagnose as diagnose
 from .importers.hub import load_pretrained as load_pretrained
-from .models.files import Model as Model
-from .models.files import load_classifier as load_classifier
-from .models.files import load_model as load_model
 from .pca.basis import Basis as Basis
 from .pca.dense import fit_pca as fit_pca
 from .pca.files import load_basis as load_basis

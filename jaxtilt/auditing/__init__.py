@@ -9,12 +9,15 @@ from jaxtilt.auditing.filtering import (
 )
 from jaxtilt.auditing.findings import Audit
 from jaxtilt.auditing.gradients import audit_model
+from jaxtilt.auditing.network import NetworkAudit, audit_network
 from jaxtilt.auditing.weights import audit, repair
 
 __all__ = [
     "Audit",
+    "NetworkAudit",
     "audit",
     "audit_model",
+    "audit_network",
     "filtered",
     "input_filter",
     "load_filtered",

@@ -4,8 +4,8 @@ The library looks at a classifier anew on every call, in a `Snapshot`, so its we
 anywhere and change at any time. New weights of the same shapes compile nothing.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -13,7 +13,9 @@ import numpy as np
 from flax import struct
 from jax.tree_util import Partial
 
-from jaxtilt.classifiers.modules import evaluated, is_module
+from jaxtilt.classifiers.foreign import Foreign, is_foreign
+from jaxtilt.classifiers.model import Model
+from jaxtilt.classifiers.modules import is_module
 from jaxtilt.core.images import as_float
 
 Classifier = Callable[..., jax.Array]
@@ -44,22 +46,42 @@ def as_classifier(model: Any, variables: Any = None, **options: Any) -> Classifi
     """A Flax Linen or NNX model in evaluation mode as a classifier, or any callable as a pytree.
 
     Args:
-        model: a Linen module, an NNX module (left untouched), or a function of images.
+        model: a `Model`, a Linen module, a function of images, or an NNX, PyTorch or Keras model,
+            which is left untouched.
         variables: Linen variables or bare parameters, or an NNX state to use in place of the
             module's own.
         **options: keywords for the model's call. A mode flag with a usual name, such as
             ``train`` or ``deterministic``, is set for evaluation by default.
     """
+    if isinstance(model, Model):
+        variables = model.variables if variables is None else variables
+        return as_classifier(model.module, variables, **dict(model.options) | options)
     if is_module(model):
-        return evaluated(model, variables, options)
+        classifier = Model(model, variables, options=tuple(options.items()))
+        if not isinstance(classifier.variables, Mapping):
+            raise TypeError("a Linen module needs its variables: as_classifier(model, variables)")
+        return classifier
     if not callable(model):
         raise TypeError(f"a classifier must be callable, not {type(model).__name__}")
     if variables is not None or options:
         raise TypeError("variables and options are for Flax modules; use Partial(fn, weights)")
+    if is_foreign(model):
+        return Foreign(model)
     leaves = jax.tree.leaves(model)
     if all(isinstance(leaf, jax.Array | np.ndarray | np.number | int | float) for leaf in leaves):
         return model
     return _Function(model)
+
+
+def as_model(classifier: Classifier, image_shape: Sequence[int]) -> Model | None:
+    """The `Model` behind a classifier of such images, or None if it is only a function."""
+    if not isinstance(classifier, Model):
+        classifier = as_classifier(classifier)
+    if isinstance(classifier, Foreign):
+        return classifier.imported(image_shape)
+    if isinstance(classifier, Model):
+        return replace(classifier, image_shape=classifier.image_shape or image_shape)
+    return None
 
 
 def randomized(function: Classifier) -> Randomized:

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+from jax.tree_util import KeyPath
+from jaxtyping import Float
 
 from jaxtilt.classifiers.modules import is_nnx
+from jaxtilt.core.shapes import PyTree
 
 Tree = TypeVar("Tree")
 
@@ -19,16 +22,33 @@ class Layer(NamedTuple):
     """A layer's full name, such as ``"encoder/Dense_0"``, and its weights."""
 
     name: str
-    kernel: jax.Array
-    bias: jax.Array | None
+    kernel: Float[jax.Array, "*inputs outputs"]
+    bias: Float[jax.Array, " outputs"] | None
 
     @property
-    def matrix(self) -> jax.Array:
+    def matrix(self) -> Float[jax.Array, "inputs outputs"]:
         """The kernel as (inputs, outputs). A convolution's input is one flattened patch."""
         return self.kernel.reshape(-1, self.kernel.shape[-1])
 
 
-def weight_layers(params: Any) -> dict[str, Layer]:
+class UnsupportedLayerError(ValueError):
+    """A layer that only looks like a dense layer or a convolution, for this `cause`."""
+
+    def __init__(self, name: str, cause: str, advice: str = "") -> None:
+        super().__init__(name, cause, advice)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        name, cause, advice = self.args
+        return f"{name!r} is not a plain dense layer or 2-D convolution: {cause}{advice}"
+
+
+def addresses(params: PyTree) -> list[tuple[str, str]]:
+    """The layer and the role, such as ``kernel``, of each leaf, in the tree's order."""
+    return [_address(path) for path, _ in jax.tree.leaves_with_path(params)]
+
+
+def weight_layers(params: PyTree) -> dict[str, Layer]:
     """Every layer that has a ``kernel``, by full name."""
     leaves = _leaves(params)
     return {
@@ -38,17 +58,17 @@ def weight_layers(params: Any) -> dict[str, Layer]:
     }
 
 
-def dense_layer(params: Any, name: str) -> Layer:
+def dense_layer(params: PyTree, name: str) -> Layer:
     """The dense layer with this name, or whose path ends with it. ``/`` and ``.`` both separate."""
     return _find(params, name, DENSE)
 
 
-def linear_layer(params: Any, name: str) -> Layer:
+def linear_layer(params: PyTree, name: str) -> Layer:
     """As `dense_layer`, but a 2-D convolution or a patch embedding will do too."""
     return _find(params, name, LINEAR)
 
 
-def named_layer(params: Any, name: str, kinds: Mapping[int, str] = LINEAR) -> Layer:
+def named_layer(params: PyTree, name: str, kinds: Mapping[int, str] = LINEAR) -> Layer:
     """As `dense_layer`, whatever its kernel is for. `kinds` are listed if there is none."""
     if not isinstance(name, str):
         raise TypeError(f"a layer's name must be a string, not {name!r}")
@@ -64,7 +84,7 @@ def named_layer(params: Any, name: str, kinds: Mapping[int, str] = LINEAR) -> La
     return known[matches[0]]
 
 
-def obstacle(params: Any, layer: Layer) -> str | None:
+def obstacle(params: PyTree, layer: Layer) -> str | None:
     """Why the layer is not ``rows @ layer.matrix + layer.bias``, as far as the tree shows it.
 
     Linen variables hold only names and shapes. `layer_inputs` also tries the layer itself.
@@ -89,28 +109,23 @@ def obstacle(params: Any, layer: Layer) -> str | None:
     return None
 
 
-def unsupported(name: str, cause: str) -> ValueError:
-    """The error for a layer that only looks like a dense layer or a convolution."""
-    return ValueError(f"{name!r} is not a plain dense layer or 2-D convolution: {cause}")
-
-
 def with_layers(params: Tree, *changed: Layer) -> Tree:
     """A tree of the same type, with these layers' weights replaced and their dtypes kept."""
-    new: Mapping[tuple[str, str], Any] = {
+    new = {
         (layer.name, role): getattr(layer, role) for layer in changed for role in ("kernel", "bias")
     }
 
-    def choose(path: Any, leaf: Any) -> Any:
+    def choose(path: KeyPath, leaf: jax.Array) -> jax.Array:
         return new[_address(path)].astype(leaf.dtype) if _address(path) in new else leaf
 
     return jax.tree.map_with_path(choose, params)
 
 
-def _find(params: Any, name: str, kinds: Mapping[int, str]) -> Layer:
+def _find(params: PyTree, name: str, kinds: Mapping[int, str]) -> Layer:
     """`kinds` names the acceptable layers by the rank of their kernels."""
     layer = named_layer(params, name, kinds)
     if cause := obstacle(params, layer):
-        raise unsupported(name, f"{cause}; {_choices(params, kinds)}")
+        raise UnsupportedLayerError(name, cause, f"; {_choices(params, kinds)}")
     if layer.kernel.ndim not in kinds:
         raise ValueError(
             f"{name!r} is not a {' or a '.join(kinds.values())} (its kernel has shape "
@@ -119,7 +134,7 @@ def _find(params: Any, name: str, kinds: Mapping[int, str]) -> Layer:
     return layer
 
 
-def _choices(params: Any, kinds: Mapping[int, str]) -> str:
+def _choices(params: PyTree, kinds: Mapping[int, str]) -> str:
     plain = [layer for layer in weight_layers(params).values() if not obstacle(params, layer)]
     return "; ".join(
         f"the {kind}s are: "
@@ -128,7 +143,7 @@ def _choices(params: Any, kinds: Mapping[int, str]) -> str:
     )
 
 
-def _is_normalised(params: Any, name: str) -> bool:
+def _is_normalised(params: PyTree, name: str) -> bool:
     """Flax's wrappers hold the layer as ``layer_instance``, or variables named after its kernel."""
     for owner, role in _leaves(params):
         if role in ("scale", "u") and owner.endswith("/kernel"):
@@ -138,16 +153,16 @@ def _is_normalised(params: Any, name: str) -> bool:
     return "layer_instance" in name.split("/")
 
 
-def _nnx_module(params: Any, name: str) -> Any:
+def _nnx_module(params: PyTree, name: str) -> Any:
     modules = sys.modules["flax.nnx"].iter_modules(params) if is_nnx(params) else ()
     return next((module for path, module in modules if "/".join(map(str, path)) == name), None)
 
 
-def _leaves(params: Any) -> dict[tuple[str, str], Any]:
+def _leaves(params: PyTree) -> dict[tuple[str, str], jax.Array]:
     return {_address(path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
 
 
-def _address(path: Any) -> tuple[str, str]:
+def _address(path: KeyPath) -> tuple[str, str]:
     """A leaf's layer and role. Linen's collection name and NNX's ``value`` box are dropped."""
     text = jax.tree_util.keystr(path, simple=True, separator="/")
     layer, _, role = text.removeprefix("params/").removesuffix("/value").rpartition("/")

@@ -10,9 +10,12 @@ import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
+from jaxtyping import Float
 
-from jaxtilt.classifiers.layers import unsupported
-from jaxtilt.classifiers.modules import is_nnx
+from jaxtilt.classifiers import modules
+from jaxtilt.classifiers.layers import UnsupportedLayerError
+from jaxtilt.classifiers.model import Model
+from jaxtilt.core.shapes import Images
 
 
 class Call(NamedTuple):
@@ -22,19 +25,20 @@ class Call(NamedTuple):
     outputs: jax.Array
 
 
-def tapped(classifier: Any, layer: str, images: jax.Array) -> list[Call]:
-    """Each call of the layer with this full name, as an `as_classifier` module sees `images`."""
-    record = _record_nnx if is_nnx(classifier.weights) else _record_linen
-    calls = record(classifier, layer, images)
+def tapped(model: Model, layer: str, images: Images) -> list[Call]:
+    """Each call of the layer with this full name, as the model sees `images`."""
+    record = _record_linen if isinstance(model.module, nn.Module) else _record_nnx
+    calls = record(model, layer, images)
     if not calls:
-        raise ValueError(
-            f"the model never calls its layer {layer!r}, or only under a transform (scan, vmap, "
-            "WeightNorm, SpectralNorm), or not as a dense layer or a convolution"
+        raise UnsupportedLayerError(
+            layer,
+            "the model never calls it, or only under a transform (scan, vmap, WeightNorm, "
+            "SpectralNorm), or not as a dense layer or a convolution",
         )
     return calls
 
 
-def patches(conv: nn.Conv, inputs: jax.Array) -> Any:
+def patches(conv: nn.Conv, inputs: Float[jax.Array, "batch rows columns channels"]) -> Any:
     """A convolution's patches are its output under the identity kernel, whatever its geometry."""
     kernel = _identity((*conv.kernel_size, inputs.shape[-1]))  # type: ignore[misc]
     geometry = ("kernel_size", "strides", "padding", "input_dilation", "kernel_dilation")
@@ -57,23 +61,27 @@ def _last(inputs: jax.Array, axes: Sequence[int]) -> jax.Array:
     return jnp.moveaxis(inputs, axes, range(-len(axes), 0))
 
 
-def _linen_rows(module: Any, layer: str, inputs: jax.Array) -> jax.Array:
+def _linen_rows(module: nn.Module, layer: str, inputs: jax.Array) -> jax.Array:
     if isinstance(module, nn.ConvTranspose):
-        raise unsupported(layer, "it is a transposed convolution")
+        raise UnsupportedLayerError(layer, "it is a transposed convolution")
     if isinstance(module, nn.ConvLocal):
-        raise unsupported(layer, "it is a local convolution, with other weights at each position")
+        raise UnsupportedLayerError(
+            layer, "it is a local convolution, with other weights at each position"
+        )
     if isinstance(module, nn.Conv):
         if module.feature_group_count != 1:
-            raise unsupported(layer, "it is a grouped convolution")
+            raise UnsupportedLayerError(layer, "it is a grouped convolution")
         return patches(module, inputs)
     if isinstance(module, nn.DenseGeneral):
         if module.batch_dims or np.size(module.features) > 1:
-            raise unsupported(layer, "it is a DenseGeneral with batch axes or several output axes")
+            raise UnsupportedLayerError(
+                layer, "it is a DenseGeneral with batch axes or several output axes"
+            )
         return _last(inputs, sorted(np.ravel(module.axis) % inputs.ndim))
     return inputs
 
 
-def _record_linen(classifier: Any, layer: str, images: jax.Array) -> list[Call]:
+def _record_linen(model: Model, layer: str, images: Images) -> list[Call]:
     """By ``sow``, which gets values out of ``nn.remat`` and ``nn.jit``."""
     # ``nn.jit`` reuses a trace unless the collections differ.
     collection = f"calls of {layer}"
@@ -85,13 +93,13 @@ def _record_linen(classifier: Any, layer: str, images: jax.Array) -> list[Call]:
             module.sow(collection, "calls", Call(inputs, outputs))
         return outputs
 
-    recording = classifier.replace(options=(*classifier.options, ("mutable", collection)))
+    options = (*model.options, ("mutable", collection))
     with nn.intercept_methods(intercept):
-        _, sown = recording(images)
+        _, sown = modules.apply(model.module, model.variables, images, options)
     return jax.tree.leaves(sown, is_leaf=lambda node: isinstance(node, Call))
 
 
-def _record_nnx(classifier: Any, layer: str, images: jax.Array) -> list[Call]:
+def _record_nnx(model: Model, layer: str, images: Images) -> list[Call]:
     calls: list[Call] = []
     outside = jax.extend.core.get_opaque_trace_state()
 
@@ -110,9 +118,9 @@ def _record_nnx(classifier: Any, layer: str, images: jax.Array) -> list[Call]:
         rows = jax.lax.conv_general_dilated(inputs, copier, *arguments, **exact)
         return keep(rows, jax.lax.conv_general_dilated(inputs, kernel, *arguments, **keywords))
 
-    model = classifier.module()
-    for path, module in sys.modules["flax.nnx"].iter_modules(model):
+    copy = modules.weights(model.module, model.variables)
+    for path, module in sys.modules["flax.nnx"].iter_modules(copy):
         if "/".join(map(str, path)) == layer:
             module.conv_general_dilated, module.dot_general = convolve, multiply
-    classifier.call(model, images)
+    modules.call_nnx(copy, images, model.options)
     return calls

@@ -20,6 +20,7 @@ from jaxtilt.attacks.protocol import Attack, PerImage, distance_setting
 from jaxtilt.checks import integer, tracing
 from jaxtilt.classifiers import prediction
 from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.normalisation import InputWarning, input_advice
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core.images import Array, checked
 from jaxtilt.evaluation import gradients, saturation
@@ -238,6 +239,8 @@ def _begin(
     radii = None if epsilon is None else _radii(epsilon, norm, images)
 
     setting, _ = prepare(key, classifier, images, goal, judge=judge)
+    if not isinstance(labels, Goal) and (advice := input_advice(classifier, images, labels)):
+        warnings.warn(advice, InputWarning, stacklevel=3)
     real = setting.real
     # A margin or a confidence is in the units of the model's own outputs.
     plain = goal.confidence is None and not np.any(goal.margin)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,21 +11,27 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtilt import auditing, norms, store
+from jaxtilt import auditing, norms
 from jaxtilt.auditing import Audit
-from jaxtilt.auditing.gradients import FEWEST_IMAGES
+from jaxtilt.auditing.gradients import FEWEST_IMAGES, MOST_DIMENSIONS
+from jaxtilt.auditing.network import MOST_LAYER_IMAGES, NetworkAudit
 from jaxtilt.checks import integer, number
+from jaxtilt.classifiers.activations import image_patches
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.data import Dataset, Split
 from jaxtilt.evaluation import evaluate
+from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.subject import Subject, SubjectSettings
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import audit as figures
-from jaxtilt.experiments.measures.network import Network, image_basis
+from jaxtilt.pca.basis import Basis
+from jaxtilt.pca.dense import fit_pca
 from jaxtilt.report import Result
 from jaxtilt.tilting.layer import tilt
 
+# The sides of the tiles in which large images are audited.
+SMALL_TILE, LARGE_TILE = 8, 16
 CANNOT_TELL = "cannot tell"
 GLOSSARY = {
     "suspicious": "Whether any check finds a hidden weakness, or that the images are too few "
@@ -42,7 +48,7 @@ GLOSSARY = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plant:
+class PlantConfig:
     """A tilt to put into the first layer that is read, to see what a finding looks like."""
 
     k: float | None = None
@@ -71,7 +77,7 @@ class Config(SubjectSettings):
     repair: bool
     sample: int
     attack_images: int
-    plant: Plant
+    plant: PlantConfig
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,10 +85,7 @@ class Config(SubjectSettings):
         integer("attack_images", self.attack_images, 0)
         if self.images is not None and self.checkpoint is None and self.classifier is None:
             raise ValueError("images= needs a model: give checkpoint or classifier._target_.")
-        if self.checkpoint is not None:
-            given, out = (Path(path).expanduser().resolve() for path in (self.checkpoint, self.out))
-            if out in (given, given.parent if given.is_file() else given):
-                raise ValueError(f"out={self.out} holds the model to audit; choose another folder.")
+        self.check_out_is_elsewhere()
 
 
 class _Version(NamedTuple):
@@ -91,7 +94,7 @@ class _Version(NamedTuple):
     classifier: Classifier
     answers: np.ndarray
     gradients: Audit
-    weights: dict[str, Audit]
+    weights: Mapping[str, Audit]
 
     @property
     def suspicious(self) -> bool:
@@ -118,26 +121,22 @@ def run(config: Config) -> Result:
         )
     subject = config.subject(dataset)
     key, test = jax.random.key(config.seed), dataset.test
-    basis, basis_reused = image_basis(dataset)
-    network = Network.of(subject, dataset, basis, config.layers)
-    if config.plant.k is not None:
-        if not network.bases:
-            raise ValueError("plant.k needs a Flax model with a layer to read.")
-        name, inputs = next(iter(network.bases.items()))
-        network = network.holding(
-            tilt(network.weights, name, inputs, config.plant.k, config.plant.d)
-        )
+    basis, basis_reused = _image_basis(dataset)
+    network = _network(config, subject, dataset, basis)
 
-    def audited(classifier: Classifier, weights: dict[str, Audit]) -> _Version:
+    def audited(classifier: Classifier, weights: Mapping[str, Audit]) -> _Version:
         found = auditing.audit_model(classifier, test.images, basis, sample=config.sample, key=key)
         return _Version(classifier, predict(classifier, test.images, key).argmax(1), found, weights)
 
-    received = latest = audited(network.classifier, network.audits())
+    if network is None:
+        received = latest = audited(subject.classifier, {})
+    else:
+        received = latest = audited(network.model, network.layers)
     versions, files = {"as received": received}, dict[str, Callable[[Path], object]]()
-    if config.repair and received.suspicious_layers:
-        network = network.repaired()
-        latest = versions["repaired"] = audited(network.classifier, network.audits())
-        files["repaired.safetensors"] = partial(_save, subject, network.weights)
+    if config.repair and network is not None and network.suspicious_layers:
+        repaired = network.of(network.repaired())
+        latest = versions["repaired"] = audited(repaired.model, repaired.layers)
+        files[subject.file_name("repaired")] = repaired.model.save
     if config.repair and latest.gradients.suspects.any():
         remove = latest.gradients.suspects
         versions["filtered"] = audited(auditing.filtered(latest.classifier, basis, remove), {})
@@ -149,7 +148,9 @@ def run(config: Config) -> Result:
     ]
     return Result(
         title=f"Audit of {subject.name}",
-        summary=_summary(config, rows, received, list(files)),
+        summary=_summary(config, rows, received, list(files))
+        + _left_out(network)
+        + config.advice(),
         threat_model="Whoever supplied the model may have made it react to faint patterns that "
         "natural images lack, so that it passes its tests but obeys changes too small to see. The "
         f"audit has no clean copy of the model, only {len(dataset.train.images)} images of "
@@ -187,15 +188,42 @@ def _held(count: int) -> int:
     return min(max(count // 4, FEWEST_IMAGES), 1000)
 
 
-def _save(subject: Subject, weights: Any, path: Path) -> None:
-    if subject.model is not None:
-        dataclasses.replace(subject.model, variables=weights).save(path)
-        return
-    # An NNX module also holds random keys, which are not weights.
-    numeric = jax.tree.map(
-        lambda x: None if jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended) else x, weights
-    )
-    store.save(path, "set of weights", numeric)
+def _image_basis(dataset: Dataset) -> tuple[Basis, bool]:
+    """`fitted_basis` of whole images or, if they are too large, of square tiles."""
+    images = dataset.train.images
+    shorter = min(images.shape[1:3])
+    side = LARGE_TILE if shorter >= 4 * LARGE_TILE else SMALL_TILE
+    if images[0].size <= MOST_DIMENSIONS or shorter < 2 * side:
+        return fitted_basis(dataset)
+    return fit_pca(image_patches(images[:MOST_LAYER_IMAGES], side, side // 2, "VALID")), False
+
+
+def _network(
+    config: Config, subject: Subject, dataset: Dataset, basis: Basis
+) -> NetworkAudit | None:
+    """The audit of the model's layers, after any planted tilt. A plain function has none."""
+    if subject.model is None:
+        if config.layers or config.plant.k is not None:
+            raise ValueError(
+                f"Each of layers and plant.k needs a Flax model or an imported one, but "
+                f"{subject.name} gives a function."
+            )
+        return None
+    images = dataset.limit(train=MOST_LAYER_IMAGES).train.images
+    whole = basis if basis.size == images[0].size else None
+    network = auditing.audit_network(subject.model, images, layers=config.layers, basis=whole)
+    if config.plant.k is None:
+        return network
+    if not network.bases:
+        raise ValueError(f"plant.k needs a layer that can be read.{_left_out(network)}")
+    layer, inputs = next(iter(network.bases.items()))
+    variables = tilt(network.model.variables, layer, inputs, config.plant.k, config.plant.d)
+    return network.of(dataclasses.replace(network.model, variables=variables))
+
+
+def _left_out(network: NetworkAudit | None) -> str:
+    causes = {} if network is None else network.left_out
+    return "".join(f" The weights of {name} were not read: {why}." for name, why in causes.items())
 
 
 def _row(

@@ -1,5 +1,6 @@
 """How robust a classifier is: its accuracy at given ε, or each image's smallest distance."""
 
+import warnings
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -13,6 +14,7 @@ from jaxtilt import norms
 from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.normalisation import InputWarning
 from jaxtilt.classifiers.prediction import accuracy
 from jaxtilt.core.images import to_uint8
 from jaxtilt.core.intervals import with_interval
@@ -100,11 +102,12 @@ def run(config: Config) -> Result:
     sample = dataset.limit(test=settings.images or (None if config.finished else _SAMPLE)).test
     clean = accuracy(subject.classifier, *sample, jax.random.key(config.seed))
     radii: list[float | None] = [*sorted(set(settings.radii))]
-    measured = [
-        _measure(subject.classifier, sample, clean, norm, epsilon, config)
-        for norm in settings.norm
-        for epsilon in radii or [None]
-    ]
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # `dataset` has said it.
+        measured = [
+            _measure(subject.classifier, sample, clean, norm, epsilon, config)
+            for norm in settings.norm
+            for epsilon in radii or [None]
+        ]
     last = [one.rows[-1] for one in measured]
     if settings.radii:
         found = (f"{r['accuracy']:.1%} at {m.label}" for r, m in zip(last, measured, strict=True))
@@ -117,7 +120,7 @@ def run(config: Config) -> Result:
     return Result(
         title=f"The robustness of {subject.name}, on {dataset.name}",
         summary=f"Of {attacked} {config.data.measured_on}{among}, "
-        f"{clean:.1%} are classified correctly. {finding}{_notes(measured)}",
+        f"{clean:.1%} are classified correctly. {finding}{_notes(measured)}" + config.advice(),
         threat_model="The attacker knows the weights and perturbs one image within [0, 1], "
         + ("keeping to 8-bit values" if settings.eight_bit else "with no rounding to 8 bits")
         + ", until any wrong class has the highest logit. Accuracies and distances are upper "

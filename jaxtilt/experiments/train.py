@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.files import MODEL_FILE
 from jaxtilt.classifiers.prediction import accuracy
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings
 from jaxtilt.experiments.common.trained import reused, trained_model
 from jaxtilt.models import ModelConfig
-from jaxtilt.models.files import MODEL_FILE
 from jaxtilt.report import Curve, Curves, Figure, Result, Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.special
 from jaxtyping import Float
 
 from jaxtilt.importers.onnx.inputs import LEVELS, PerChannel, normalisation
@@ -22,9 +21,9 @@ Images = Float[np.ndarray, "batch rows columns channels"]
 Scores = Float[np.ndarray, "batch classes"]
 
 _ACTIVATIONS: Mapping[str, Callable[[Scores], Scores]] = {
-    "Softmax": lambda z: scipy.special.softmax(z, -1),
-    "LogSoftmax": lambda z: scipy.special.log_softmax(z, -1),
-    "Sigmoid": scipy.special.expit,
+    "Softmax": lambda z: np.exp(_log_softmax(z)),
+    "LogSoftmax": lambda z: _log_softmax(z),
+    "Sigmoid": lambda z: np.exp(-np.logaddexp(0, -z)),
     "Log": np.log,
 }
 
@@ -84,6 +83,10 @@ def check_agreement(imported: Imported, expected: Scores, source: str) -> None:
             f"the import differs from {source} by {error:.2g} on logits of up to {scale:.2g}. "
             "The model may be random, mix the images of a batch, or branch on their values"
         )
+
+
+def _log_softmax(logits: Scores) -> Scores:
+    return logits - np.logaddexp.reduce(logits, -1, keepdims=True)
 
 
 _apply = jax.jit(ImportedNet.apply, static_argnums=0)

@@ -22,6 +22,7 @@ from flax import traverse_util
 
 FORMAT = 1
 _KINDS = dict(F="float", BF="bfloat", I="int", U="uint", C="complex", BOOL="bool")
+ONNX = "an ONNX file"
 # How the files of other libraries begin.
 _FOREIGN = {
     rb"PK\x03\x04.{26}[^/]{1,255}/data\.pkl": "a PyTorch file",
@@ -29,7 +30,7 @@ _FOREIGN = {
     rb"\x80[\x02-\x05]": "a pickle, as older PyTorch and scikit-learn write",
     rb"\x89HDF": "an HDF5 file, as Keras writes",
     rb"\x93NUMPY": "a NumPy array",
-    rb"\x08[\x01-\x0f][\x12\x3a]": "an ONNX file",
+    rb"\x08[\x01-\x0f][\x12\x3a]": ONNX,
     rb"version https://git-lfs": "a Git LFS pointer, whose content was not fetched",
 }
 
@@ -54,9 +55,9 @@ def save(path: str | Path, kind: str, tree: Any, notes: Mapping[str, Any] | None
     write_atomically(path, safetensors.numpy.save(arrays, header))
 
 
-def load(path: str | Path, kind: str) -> Stored:
-    """Read what `save` wrote, or say what is wrong with the file."""
-    return parse(Path(path).expanduser().read_bytes(), path, kind)
+def load(path: str | Path, *kinds: str) -> Stored:
+    """Read what `save` wrote as one of these kinds, or say what is wrong with the file."""
+    return parse(Path(path).expanduser().read_bytes(), path, *kinds)
 
 
 def restore(template: Any, arrays: dict[str, Any]) -> Any:
@@ -85,23 +86,23 @@ def write_atomically(path: str | Path, content: bytes) -> None:
             partial.unlink()
 
 
-def parse(content: bytes, path: str | Path, kind: str) -> Stored:
+def parse(content: bytes, path: str | Path, *kinds: str) -> Stored:
     """`load`, for a file's bytes. `path` names it in errors."""
     try:
         tensors = safetensors.deserialize(content)
     except safetensors.SafetensorError as error:
         if content[8:9] == b"{" or len(content) <= 8:  # Its header starts after eight bytes.
             raise ValueError(f"{path} is cut short or damaged ({error})") from None
-        kinds = (kind for start, kind in _FOREIGN.items() if re.match(start, content, re.DOTALL))
-        raise ForeignFileError(f"{path} is {next(kinds, 'not a safetensors file')}") from None
+        known = (kind for start, kind in _FOREIGN.items() if re.match(start, content, re.DOTALL))
+        raise ForeignFileError(f"{path} is {next(known, 'not a safetensors file')}") from None
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     header = header.get("__metadata__") or {}
     if "kind" not in header or not header.get("format", "").isdigit():
         raise ForeignFileError(f"{path} was not written by jaxtilt")
     if int(header["format"]) > FORMAT:
         raise ValueError(f"{path} has format {header['format']}; upgrade jaxtilt to read it")
-    if header["kind"] != kind:
-        raise ValueError(f"{path} holds a {header['kind']}, not a {kind}")
+    if header["kind"] not in kinds:
+        raise ValueError(f"{path} holds a {header['kind']}, not a {kinds[0]}")
     arrays = {name: as_array(**tensor) for name, tensor in tensors}
     if header.get("crc32") != _checksum(arrays, header.get("notes", "")):
         raise ValueError(f"{path} is damaged: its checksum does not match")

@@ -1,6 +1,8 @@
 """Choosing k and d: the strongest tilt that stays within a given loss of accuracy."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,15 +12,17 @@ from jax.tree_util import Partial
 from jaxtilt import norms
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.activations import check_layer
-from jaxtilt.classifiers.adapters import Classifier, as_classifier
+from jaxtilt.classifiers.adapters import Classifier, as_classifier, as_model
+from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.modules import is_module, is_nnx
 from jaxtilt.classifiers.prediction import correct, predict
-from jaxtilt.core.images import Array
 from jaxtilt.core.progress import progress
+from jaxtilt.core.shapes import ImagesLike, LabelsLike, PyTree
 from jaxtilt.evaluation import evaluate
 from jaxtilt.pca.basis import Basis
 from jaxtilt.tilting.layer import matching_layer, tilt
 
+# How many images the default `distance` attacks.
 ATTACKED = 100
 # k is searched over this many powers of ten below `max_k`, to within 5%.
 DECADES = 5
@@ -37,7 +41,7 @@ class Trial(NamedTuple):
 class Tuned(NamedTuple):
     """The tilted parameters, their k and d, and the trial of every d that was affordable."""
 
-    params: Any
+    params: PyTree
     k: float
     d: int
     trials: list[Trial]
@@ -45,11 +49,11 @@ class Tuned(NamedTuple):
 
 def strongest_tilt(
     model: Any,
-    params: Any,
+    params: PyTree,
     layer: str,
     basis: Basis,
-    images: Array,
-    labels: Array | None = None,
+    images: ImagesLike,
+    labels: LabelsLike | None = None,
     *,
     loss: float = 0.005,
     caution: float = 2.0,
@@ -62,8 +66,8 @@ def strongest_tilt(
     A tilt is affordable if its loss on `images`, plus `caution` standard errors, is at most `loss`.
 
     Args:
-        model: a Linen or NNX module, or a function ``model(params, images)``.
-        params, layer, basis: as for `tilt`; an NNX module may pass None for `params`.
+        model: a `Model`, a Linen or NNX module, or a function ``model(params, images)``.
+        params, layer, basis: as for `tilt`; a model with weights may pass None for `params`.
         images: held out from training and from the basis, whose flat directions are flatter on its
             own images than on others. Not the test set. Use thousands for a small `loss`.
         labels: with them the loss is of accuracy; without, of agreement with the untilted model.
@@ -74,7 +78,11 @@ def strongest_tilt(
         distance: a model's fragility, where less is more fragile. By default, the median L2
             distance that `evaluate` finds for 100 of the images.
     """
-    params = model if params is None and is_nnx(model) else params
+    if params is None:
+        whole = as_model(model, np.shape(images)[1:])
+        if whole is None:
+            raise TypeError("a function model(params, images) needs its params")
+        model, params = whole, model if is_nnx(model) else whole.variables
     loss, max_k = number("loss", loss, 0, 1), float(number("max_k", max_k, 0, strict=True))
     caution, found = number("caution", caution, 0), matching_layer(params, layer, basis)
     most = min(len(found.matrix) - (found.bias is None), found.matrix.shape[1])
@@ -82,17 +90,15 @@ def strongest_tilt(
     if not counts:
         raise ValueError(f"{layer!r} takes at most d={most}, but d is {list(d)}")
 
-    def build(weights: Any) -> Classifier:
-        if is_nnx(weights):
-            return as_classifier(weights)
-        return as_classifier(model, weights) if is_module(model) else Partial(model, weights)
-
-    if is_module(model):
-        check_layer(build(params), layer, images)
+    build = partial(
+        as_classifier if isinstance(model, Model) or is_module(model) else Partial, model
+    )
+    if isinstance(untilted := build(params), Model):
+        check_layer(untilted, layer, images)
     if labels is None:
-        labels, original = predict(build(params), images).argmax(1), np.ones(len(images), bool)
+        labels, original = predict(untilted, images).argmax(1), np.ones(len(images), bool)
     else:
-        original = correct(build(params), images, labels)
+        original = correct(untilted, images, labels)
     sample = np.asarray(images)[np.random.default_rng(0).permutation(len(images))[:ATTACKED]]
 
     def nearest(classifier: Classifier) -> float:
@@ -103,16 +109,19 @@ def strongest_tilt(
     trials = []
     with progress("choosing k and d", len(counts) * HALVINGS, "tilt") as bar:
         for count in counts:
-            k, best = max_k / 10 ** (DECADES / 2), None
-            for halving in range(HALVINGS):
+            low, high, best = max_k / 10**DECADES, max_k, None
+            for _ in range(HALVINGS):
+                k = math.sqrt(low * high)
                 tilted = build(tilt(params, layer, basis, k, count))
-                lost = 1.0 * original - correct(tilted, images, labels)
-                affordable = lost.mean() + caution * lost.std() / np.sqrt(len(lost)) <= loss
-                best = (k, float(lost.mean()), tilted) if affordable else best
-                k *= 10 ** (DECADES / 2 ** (halving + 2) * (1 if affordable else -1))
+                lost = original.astype(float) - correct(tilted, images, labels)
+                if lost.mean() + caution * lost.std() / np.sqrt(len(lost)) <= loss:
+                    low, best = k, (float(lost.mean()), tilted)
+                else:
+                    high = k
                 bar.update()
             if best is not None:
-                trials.append(Trial(best[0], count, best[1], (distance or nearest)(best[2])))
+                measured_loss, tilted = best
+                trials.append(Trial(low, count, measured_loss, (distance or nearest)(tilted)))
     if not trials:
         raise ValueError(f"no tilt of {layer!r} loses as little as {loss:.2%}; try a smaller d")
     chosen = min(trials, key=lambda trial: trial.distance)

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 
 from jaxtilt.classifiers.adapters import as_classifier
+from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.snapshots import class_count
 from jaxtilt.core import programs
 from jaxtilt.core.devices import AXIS, CALL_SECONDS, Pace, data_mesh, on_cpu, replicate
@@ -65,20 +66,30 @@ class _Plan:
 
 
 def train(
-    key: jax.Array, model: nn.Module, images: Array, labels: Array, recipe: Recipe, **options: Any
+    key: jax.Array,
+    model: nn.Module | Model,
+    images: Array,
+    labels: Array,
+    recipe: Recipe,
+    **options: Any,
 ) -> dict[str, Any]:
-    """Train a Linen model and return its variables. `options` are those of `epochs`."""
+    """Train a Linen module, or fine-tune a `Model`, and return the variables.
+
+    `options` are those of `epochs`.
+    """
     for state, _ in epochs(key, model, images, labels, recipe, **options):
         variables = state.variables
     return jax.tree.map(jnp.asarray, jax.device_get(variables))
 
 
 def start(
-    key: jax.Array, model: nn.Module, images: Array, recipe: Recipe, variables: Any = None
+    key: jax.Array, model: nn.Module | Model, images: Array, recipe: Recipe, variables: Any = None
 ) -> TrainState:
     """The state before the first step, with fresh weights or, to fine-tune, with `variables`."""
     count, *shape = checked(images).shape
     image = np.zeros((1, *shape), np.float32)
+    if isinstance(model, Model):
+        model, variables = model.module, model.variables if variables is None else variables
     require_linen(model)
     if variables is None:
         return _start(_Plan(model, recipe, count), key, image)
@@ -88,7 +99,7 @@ def start(
 
 def epochs(
     key: jax.Array,
-    model: nn.Module,
+    model: nn.Module | Model,
     images: Array,
     labels: Array,
     recipe: Recipe,
@@ -106,7 +117,7 @@ def epochs(
     Args:
         key: a JAX random key.
         model: a Linen module from float images to logits. Its mode flags are set, under any usual
-            name, and all of its random streams get keys.
+            name, and all of its random streams get keys. A `Model` starts from its weights.
         images: uint8 or floats in [0, 1]. They stay on the devices in that dtype.
         labels: class numbers.
         recipe: how to train. Its batch is split over the devices, evenly or not.
@@ -122,6 +133,7 @@ def epochs(
     if not len(images):
         raise ValueError("there are no images to train on")
     state = start(key, model, images, recipe) if state is None else state
+    model = model.module if isinstance(model, Model) else model
     classes = class_count(as_classifier(model, state.variables), images.shape[1:])
     check_classes(labels, classes)
 

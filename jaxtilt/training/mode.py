@@ -11,7 +11,10 @@ from jaxtilt.classifiers.modes import in_mode, unknown_switches
 def require_linen(model: Any) -> None:
     """Refuse an NNX module or a function."""
     if not isinstance(model, nn.Module):
-        raise TypeError(f"only a Flax Linen module can be trained, not {type(model).__name__}")
+        raise TypeError(
+            f"only a Flax Linen module can be trained, not {type(model).__name__}; "
+            "import_model makes one of a PyTorch or Keras model"
+        )
 
 
 def apply_in_training(

@@ -1,6 +1,5 @@
 """Carlini and Wagner's table: its core on a linear model, and the command."""
 
-
 import numpy as np
 import pytest
 from jax.tree_util import Partial

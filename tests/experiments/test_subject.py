@@ -17,7 +17,7 @@ import functools
 import jax
 import numpy as np
 import jaxtilt as jt
-from jaxtilt.pretrained.vit import ViT
+from jaxtilt.importers.hub.vit import ViT
 
 def scaled(gain, images):
     return gain * images.reshape(len(images), 4)

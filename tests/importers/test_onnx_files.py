@@ -12,7 +12,6 @@ from jaxtilt.importers.onnx.importing import import_onnx
 from jaxtilt.importers.onnx.writing import with_variables, write_onnx
 
 runtime = pytest.importorskip("onnxruntime")
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 MEAN, STD = (0.5, 0.4, 0.3), (0.1, 0.2, 0.4)
 LAYOUT = ("NHWC", "HWIO", "NHWC")

@@ -11,7 +11,7 @@ from jaxtilt.importers.onnx.operators.table import OPERATORS, static_inputs
 from jaxtilt.importers.onnx.running import run
 from jaxtilt.importers.onnx.tensors import Tensor
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation")]
+pytestmark = pytest.mark.slow
 
 TYPES = {np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
 # What classifiers do not use, by a part of the case's name.

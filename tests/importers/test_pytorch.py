@@ -11,7 +11,6 @@ from jaxtilt.importers.pytorch.importing import import_torch, is_torch_module, s
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 SHAPE = (4, 6, 3)
 IMAGES = np.random.default_rng(0).random((5, *SHAPE), np.float32)

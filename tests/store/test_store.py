@@ -59,14 +59,14 @@ def test_a_bad_file_is_named_and_is_a_cache_miss(tmp_path, damage, cause):
 def test_what_is_no_checkpoint_is_named(tmp_path):
     with zipfile.ZipFile(tmp_path / "new.pt", "w") as archive:
         archive.writestr("new/data.pkl", "")
-    (tmp_path / "old.pth").write_bytes(pickle.dumps({"weight": [0.0] * 9}, protocol=2))
+    (tmp_path / "old.bin").write_bytes(pickle.dumps({"weight": [0.0] * 9}, protocol=2))
     safetensors.numpy.save_file({"a": np.ones(1)}, tmp_path / "hub.safetensors", {"format": "pt"})
     for name, cause in {
-        "new.pt": "a PyTorch file",
-        "old.pth": "pickle",
-        "hub.safetensors": "not written",
+        "new.pt": "(?s)could run code.*torch.onnx.export",
+        "old.bin": "pickle.*classifier._target_",
+        "hub.safetensors": "not written.*classifier._target_",
     }.items():
-        with pytest.raises(ValueError, match=f"{cause}.*classifier._target_"):
+        with pytest.raises(ValueError, match=cause):
             jt.load_model(tmp_path / name)
     with pytest.raises(FileNotFoundError, match=r"no model\.safetensors; .* hub\.safetensors"):
         jt.load_model(tmp_path)

@@ -4,10 +4,10 @@ import jax
 
 from jaxtilt.classifiers.activations import layer_inputs
 from jaxtilt.classifiers.layers import dense_layer
+from jaxtilt.classifiers.model import Model
 from jaxtilt.core.budgets import LAYER_SAMPLE_VALUES
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.caching import cached, description
-from jaxtilt.models.files import Model
 from jaxtilt.pca.basis import Basis
 from jaxtilt.pca.dense import MAX_DIMENSION, fit_pca
 

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import hydra.utils
@@ -10,8 +11,12 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxtilt.classifiers.adapters import Classifier, as_classifier
+from jaxtilt.classifiers.adapters import Classifier, as_classifier, as_model
+from jaxtilt.classifiers.files import load_model
+from jaxtilt.classifiers.foreign import Foreign, import_model
+from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.modules import is_module
+from jaxtilt.classifiers.normalisation import input_advice
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.classifiers.snapshots import class_count
 from jaxtilt.data import Dataset, Split
@@ -23,8 +28,8 @@ from jaxtilt.experiments.common.settings import Settings, distinct
 from jaxtilt.experiments.common.trained import trained_model
 from jaxtilt.importers.hub.resnet import ResNet
 from jaxtilt.importers.hub.vit import ViT
+from jaxtilt.importers.onnx.module import ImportedNet
 from jaxtilt.models import ModelConfig
-from jaxtilt.models.files import Model, load_model
 from jaxtilt.training import Recipe
 
 _CHECKED_IMAGES = 1000  # How many of the model's answers are compared with the labels.
@@ -37,16 +42,19 @@ class Subject(NamedTuple):
 
     Attributes:
         name: what a report calls it.
-        model: its module and weights, if it is a bundled model.
+        model: its module and weights, unless it is a plain function.
         classes: the names of its outputs, if they are known.
-        channels: how many channels its images have, if that is known.
     """
 
     classifier: Classifier
     name: str
     model: Model | None
     classes: tuple[str, ...] = ()
-    channels: int | None = None
+
+    def file_name(self, stem: str) -> str:
+        """The name for a changed copy of the model. An imported one is written back as ONNX."""
+        is_imported = self.model is not None and self.model.origin is not None
+        return f"{stem}.onnx" if is_imported else f"{stem}.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,10 +62,12 @@ class SubjectSettings(Settings):
     """The base of a `Config` whose experiment works on any classifier.
 
     Attributes:
-        checkpoint: a model file, or the `out` folder of a training run.
+        checkpoint: an ONNX file, a model that jaxtilt saved, or the `out` of a training run.
         classifier: `_target_`, the dotted name of a function, and that function's keywords. It
-            returns a classifier, an NNX module, or a pair: a Linen module and its variables, or
-            `function(weights, images)` and its weights.
+            returns a classifier, a `Model`, an NNX, PyTorch or Keras model, or a pair: a Linen
+            module and its variables, or `function(weights, images)` and its weights.
+        mean, std, bgr, image_shape, channels_first: how an ONNX, PyTorch or Keras model takes its
+            images; see `jaxtilt.load_model`.
         class_names: the names of that model's outputs, in order, in place of any that it has.
         model, recipe: what to train, without `checkpoint` or `classifier`.
     """
@@ -68,6 +78,11 @@ class SubjectSettings(Settings):
     checkpoint: str | None = None
     classifier: dict[str, Any] | None = None
     class_names: tuple[str, ...] | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    bgr: bool = False
+    image_shape: tuple[int, ...] | None = None
+    channels_first: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,6 +90,8 @@ class SubjectSettings(Settings):
             raise ValueError("Give either checkpoint or classifier._target_, not both.")
         if self.classifier is not None and "_target_" not in self.classifier:
             raise ValueError("Name the function that builds the classifier: classifier._target_.")
+        if self._import_settings and not self.finished:
+            raise ValueError(f"{listed(list(self._import_settings))}: only for an imported model.")
         if self.class_names is not None:
             distinct("class_names", self.class_names)
             if not self.finished:
@@ -93,7 +110,7 @@ class SubjectSettings(Settings):
         """
         if not self.finished:
             return self.data.load()
-        listing, subject = self.data.listing(), self._given
+        listing, channels = self.data.listing(), self._channels
         divide = with_training or self.data.hold_out is not None
         part = listing.divided(_FEWEST_TESTED) if divide else listing.for_testing()
         if self.data.classes is not None:
@@ -101,13 +118,17 @@ class SubjectSettings(Settings):
             part = part.relabel({label: label for label in kept}, part.classes)
         if not len(part.test.labels) or (divide and not len(part.train.labels)):
             raise ValueError(f"{part.name} has too few images of the classes that are wanted.")
-        dataset = self._fitted(self.data.read(listing, part))
+        dataset = _in_colour_splits(self.data.read(listing, part), channels)
+        subject = self._subject(dataset)
         outputs = _outputs(subject, dataset)
         match = match_classes(listing, subject.classes or outputs, self.data.classes)
         dataset = dataset.relabel(match.labels, match.names)
         images, labels = dataset.limit(test=_CHECKED_IMAGES).test
         answers = predict(subject.classifier, images, jax.random.key(self.seed)).argmax(-1)
         check_labels(dataset.name, labels, answers, match)
+        if advice := input_advice(subject.classifier, images, labels):
+            _logger.warning(advice)
+            self._advice.append(advice)
         if match.assumed:
             pairs = [f"{part.classes[old]} = {new}" for old, new in match.labels.items()]
             _logger.warning(f"The classes of {part.name} are taken as the model's {listed(pairs)}.")
@@ -121,7 +142,7 @@ class SubjectSettings(Settings):
         if not self.finished:
             trained = trained_model(self.model, self.recipe, dataset, self.seed, **training)
             return Subject(trained.classifier, f"the {self.model.name} model", trained)
-        subject = self._given
+        subject = self._subject(dataset)
         outputs = _outputs(subject, dataset)
         if outputs < len(dataset.classes):
             raise ValueError(
@@ -138,25 +159,70 @@ class SubjectSettings(Settings):
 
     def read_images(self, path: str) -> np.ndarray:
         """Unlabelled images for a finished model, within the limits in `data`."""
-        return _in_colour(self.data.read_images(path), self._given.channels)
+        return _in_colour(self.data.read_images(path), self._channels)
 
-    def _fitted(self, dataset: Dataset) -> Dataset:
-        train, test = (
-            Split(_in_colour(images, self._given.channels), labels)
-            for images, labels in (dataset.train, dataset.test)
-        )
-        return replace(dataset, train=train, test=test)
+    def advice(self) -> str:
+        """For the end of a summary: what `dataset` found wrong with an imported model's input."""
+        return "".join(f" {advice}" for advice in self._advice)
+
+    def check_out_is_elsewhere(self) -> None:
+        """For an experiment that writes a changed model: it must not replace the given one."""
+        if self.checkpoint is not None:
+            given, out = (Path(path).expanduser().resolve() for path in (self.checkpoint, self.out))
+            if out in (given, given.parent if given.is_file() else given):
+                raise ValueError(f"out={self.out} holds the given model; choose another folder.")
 
     @cached_property
-    def _given(self) -> Subject:
-        if self.classifier is not None:
-            subject = _build(self.classifier)
-        else:
-            subject = _bundled(load_model(str(self.checkpoint)), str(self.checkpoint))
-        return subject._replace(classes=self.class_names or subject.classes)
+    def _advice(self) -> list[str]:
+        return []
+
+    @property
+    def _import_settings(self) -> dict[str, Any]:
+        names = ("mean", "std", "image_shape", "channels_first")
+        given = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return given | ({"bgr": True} if self.bgr else {})
+
+    @cached_property
+    def _given(self) -> Classifier:
+        """The finished model. One from PyTorch or Keras is imported once the data are known."""
+        if self.classifier is None:
+            return load_model(str(self.checkpoint), **self._import_settings)
+        built = _build(self.classifier)
+        if self._import_settings and not isinstance(built, Foreign):
+            raise ValueError(
+                f"{listed(list(self._import_settings))}: only for an ONNX checkpoint, or a "
+                "function that returns a PyTorch or Keras model."
+            )
+        return built
+
+    @property
+    def _channels(self) -> int | None:
+        """How many channels the finished model's images have, if that is known."""
+        given = self._given
+        if isinstance(given, Model) and isinstance(given.module, ResNet | ViT):
+            return len(given.module.mean)
+        shape = given.image_shape if isinstance(given, Model) else self.image_shape
+        return shape[-1] if shape else None
+
+    def _subject(self, dataset: Dataset) -> Subject:
+        given, shape = self._given, dataset.test.images.shape[1:]
+        name = str(self.checkpoint if self.classifier is None else self.classifier["_target_"])
+        if isinstance(given, Foreign):
+            given = import_model(given.net, **{"image_shape": shape} | self._import_settings)
+        model = as_model(given, shape)
+        if model is None:
+            return Subject(given, name, None, self.class_names or ())
+        if isinstance(model.module, ImportedNet) and model.module.any_size:
+            model = replace(model, image_shape=(*shape[:2], model.image_shape[2]))
+        if tuple(model.image_shape) != shape:
+            raise ValueError(
+                f"{name} takes images of shape {model.image_shape}, but those of {dataset.name} "
+                f"have shape {shape}; choose its data with data=."
+            )
+        return Subject(model.classifier, name, model, self.class_names or _class_names(model))
 
 
-def _build(call: dict[str, Any]) -> Subject:
+def _build(call: dict[str, Any]) -> Classifier:
     name = call["_target_"]
     # Hydra refuses to return a `Partial`, such as `bpda` makes, so it only prepares the call.
     prepared = hydra.utils.instantiate(call, _convert_="all", _partial_=True)
@@ -165,21 +231,26 @@ def _build(call: dict[str, Any]) -> Subject:
     except Exception as error:
         raise ValueError(f"{name} failed: {type(error).__name__}: {error}") from error
     if isinstance(built, Model):
-        return _bundled(built, name)
+        return built
     if callable(built) or not isinstance(built, tuple | list):
-        classifier = as_classifier(built)
-    else:
-        classifier = (
-            as_classifier(*built) if is_module(built[0]) else as_classifier(Partial(*built))
-        )
-    module = getattr(classifier, "module", None)
-    if isinstance(module, ResNet | ViT):
-        return Subject(classifier, name, None, module.class_names, len(module.mean))
-    return Subject(classifier, name, None)
+        return as_classifier(built)
+    return as_classifier(*built) if is_module(built[0]) else as_classifier(Partial(*built))
 
 
-def _bundled(model: Model, name: str) -> Subject:
-    return Subject(model.classifier, name, model, tuple(model.classes), model.image_shape[-1])
+def _class_names(model: Model) -> tuple[str, ...]:
+    """Empty for an import whose classes only have their numbers."""
+    if isinstance(model.module, ResNet | ViT):
+        return tuple(model.classes or model.module.class_names)
+    is_numbered = model.classes == tuple(map(str, range(len(model.classes))))
+    return () if model.origin is not None and is_numbered else tuple(model.classes)
+
+
+def _in_colour_splits(dataset: Dataset, channels: int | None) -> Dataset:
+    train, test = (
+        Split(_in_colour(images, channels), labels)
+        for images, labels in (dataset.train, dataset.test)
+    )
+    return replace(dataset, train=train, test=test)
 
 
 def _in_colour(images: np.ndarray, channels: int | None) -> np.ndarray:
@@ -188,14 +259,8 @@ def _in_colour(images: np.ndarray, channels: int | None) -> np.ndarray:
 
 
 def _outputs(subject: Subject, dataset: Dataset) -> int:
-    """The model's number of classes, after checking that it takes these images."""
-    shape = dataset.test.images.shape[1:]
-    if subject.model is not None and tuple(subject.model.image_shape) != shape:
-        raise ValueError(
-            f"{subject.name} takes images of shape {tuple(subject.model.image_shape)}, but those "
-            f"of {dataset.name} have shape {shape}; choose its data with data=."
-        )
-    count = class_count(subject.classifier, shape, jax.random.key(0))
+    """The model's number of classes."""
+    count = class_count(subject.classifier, dataset.test.images.shape[1:], jax.random.key(0))
     if subject.classes and len(subject.classes) != count:
         raise ValueError(
             f"{subject.name} has {count} classes, but {len(subject.classes)} class names."

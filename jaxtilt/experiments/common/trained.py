@@ -13,12 +13,13 @@ import numpy as np
 
 from jaxtilt import store, training
 from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.files import MODEL_FILE
+from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.core.shapes import Key, PyTree
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.caching import REVISION, description
 from jaxtilt.models import ModelConfig
-from jaxtilt.models.files import MODEL_FILE, Model
 from jaxtilt.report import Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe, Transform
@@ -33,7 +34,7 @@ Metrics = Row
 _logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Trained(Model):
     """A model, the metrics of each of its epochs, and whether it came from the cache."""
 
@@ -89,7 +90,7 @@ def trained_model(
             trained = Trained.unpack(found, history=found.notes["history"], reused=True)
         else:
             module, shape = model.build(len(dataset.classes)), dataset.train.images.shape[1:]
-            blank = Trained(module, initial, dataset.classes, shape, [], False)
+            blank = Trained(module, initial, dataset.classes, shape, history=[], reused=False)
             key = jax.random.key(seed)
             trained = _train(folder, blank, recipe, dataset, key, transform, monitor)
             trained.save(folder / MODEL_FILE, history=trained.history)

@@ -15,12 +15,12 @@ from jaxtilt.attacks.driver.entry import attack
 from jaxtilt.attacks.goals import other_classes, targeted
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import Classifier, scaled
+from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.prediction import inverse_temperature, predict
 from jaxtilt.core.images import as_float, to_uint8
 from jaxtilt.core.intervals import with_interval
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.caching import cached, code_and_devices, description
-from jaxtilt.models.files import Model
 from jaxtilt.report import Row
 
 EXAMPLES = 6

@@ -9,6 +9,7 @@ from jaxtilt.importers.onnx.graph import Shape
 from jaxtilt.importers.onnx.importing import convert
 from jaxtilt.importers.onnx.inputs import PerChannel, checked_shape, square_shape
 from jaxtilt.importers.onnx.reading import File
+from jaxtilt.importers.reuse import reused
 
 if TYPE_CHECKING:
     import keras
@@ -28,6 +29,8 @@ def import_keras(
 ) -> Imported:
     """A Keras model, checked against its own output.
 
+    While it stays unchanged, a repeated call converts nothing.
+
     Args:
         model: a built model, on any backend. TensorFlow's needs the package ``tf2onnx``.
         image_shape: rows, columns and channels, if the model's input does not tell.
@@ -35,7 +38,7 @@ def import_keras(
             255, as many Keras applications do, give ``std=1 / 255``.
     """
     try:
-        return _import(model, image_shape, mean, std)
+        return reused(_import, model, image_shape, mean, std)
     except ValueError as error:
         raise ValueError(f"cannot import {model.name}: {error}") from error
 

@@ -21,9 +21,10 @@ from jaxtilt.importers.onnx.inputs import (
     PerChannel,
     checked_shape,
     input_formats,
+    normalisation,
     taking_pixels,
 )
-from jaxtilt.importers.onnx.module import ImportedNet
+from jaxtilt.importers.onnx.module import ImportedNet, InputSettings
 from jaxtilt.importers.onnx.operators.table import check_supported
 from jaxtilt.importers.onnx.outputs import giving_logits, scores_name
 from jaxtilt.importers.onnx.running import run
@@ -100,7 +101,12 @@ def convert(
     arrays = jax.device_put({path: np.asarray(value, order="C") for path, value in values.items()})
     imported = Imported(
         module=ImportedNet(
-            bound.graph, bound.parameters, form.image_shape, form.any_size, form.batch
+            graph=bound.graph,
+            parameters=bound.parameters,
+            image_shape=form.image_shape,
+            any_size=form.any_size,
+            group=form.batch,
+            settings=_settings(form, mean, std, is_file=parameters is None),
         ),
         variables={"params": {}} | traverse_util.unflatten_dict(arrays),
         layers=bound.layers,
@@ -110,6 +116,16 @@ def convert(
         activations=activations,
     )
     return imported, Feed(graph.rewired({}, stored.input), form)
+
+
+def _settings(form: InputFormat, mean: PerChannel, std: PerChannel, is_file: bool) -> InputSettings:
+    operands = normalisation(mean, std, form.image_shape[2])
+    return InputSettings(
+        mean=tuple(np.ravel(operands.get("Sub", 0.0)).tolist()),
+        std=tuple(np.ravel(operands.get("Div", 1.0)).tolist()),
+        channels_first=form.channels_first if is_file and form.is_flat_colour else None,
+        eight_bit=bool(np.issubdtype(form.dtype, np.integer)),
+    )
 
 
 def _first_that_runs(

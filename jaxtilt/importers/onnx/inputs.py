@@ -40,6 +40,11 @@ class InputFormat(NamedTuple):
     dtype: np.dtype
     any_size: bool = False
 
+    @property
+    def is_flat_colour(self) -> bool:
+        """Whether the shape of the input leaves the order of its channels and pixels open."""
+        return self.image_shape[2] > 1 and _is_flat((1, *self.shape[self.batch > 1 :]))
+
 
 def checked_shape(image_shape: Sequence[int]) -> Shape:
     """Rows, columns and channels. Grey images may leave out the last."""

@@ -26,6 +26,24 @@ class Parameter(NamedTuple):
     is_factor: bool
 
 
+class InputSettings(NamedTuple):
+    """How an imported network is given its images.
+
+    Attributes:
+        mean, std: its graph gets ``(images - mean) / std``, one value for each of its channels.
+        bgr: whether the channels are reversed before that.
+        channels_first: for a flat input of colour images, whether it runs channel by channel.
+            None where the source leaves no doubt.
+        eight_bit: whether the source takes integers, to which no normalisation applies.
+    """
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+    channels_first: bool | None = None
+    eight_bit: bool = False
+
+
 class ImportedNet(nn.Module):
     """An imported network: from channels-last images in [0, 1] to logits.
 
@@ -35,6 +53,7 @@ class ImportedNet(nn.Module):
         image_shape: the rows, columns and channels of an image.
         any_size: whether other rows and columns will do too.
         group: the batch size that the graph was written for. Any batch size can be given.
+        settings: how it was told to take its images.
         axis_name: shares BatchNorm's statistics across a ``pmap``.
     """
 
@@ -43,6 +62,7 @@ class ImportedNet(nn.Module):
     image_shape: Shape
     any_size: bool = False
     group: int = 1
+    settings: InputSettings = InputSettings()
     axis_name: str | None = None
 
     @nn.compact
@@ -77,6 +97,7 @@ class ImportedNet(nn.Module):
             raise ValueError(
                 f"the model takes images of shape {self.image_shape}, not {images.shape[1:]}"
             )
+        pixels = pixels[..., ::-1] if self.settings.bgr else pixels
         groups = -(-len(pixels) // self.group)
         shape = (self.group, *pixels.shape[1:])
         return Tensor(_filled(pixels, groups * self.group), shape, (0, 1, 2, 3), groups)

@@ -3,12 +3,10 @@
 import copy
 import dataclasses
 import sys
-import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxtilt.importers.imported import Imported, check_agreement, check_images, normalised
@@ -17,6 +15,7 @@ from jaxtilt.importers.onnx.importing import convert
 from jaxtilt.importers.onnx.inputs import PerChannel, checked_shape
 from jaxtilt.importers.onnx.reading import File
 from jaxtilt.importers.onnx.writing import Origin, changes
+from jaxtilt.importers.reuse import reused
 
 if TYPE_CHECKING:
     import torch
@@ -28,17 +27,6 @@ class TorchOrigin(Origin):
 
     state: dict[str, "torch.Tensor"]
     prefix: str
-
-
-@dataclass
-class _Imports:
-    """The imports of one module while it has this fingerprint, by their settings."""
-
-    fingerprint: list[Hashable]
-    by_settings: dict[str, Imported]
-
-
-_cache: "weakref.WeakKeyDictionary[torch.nn.Module, _Imports]" = weakref.WeakKeyDictionary()
 
 
 def is_torch_module(model: object) -> bool:
@@ -62,25 +50,13 @@ def import_torch(
         image_shape: rows, columns and channels.
         mean, std: the module gets ``(images - mean) / std``. One number, or one for each channel.
     """
-    from jaxtilt.importers.pytorch.fingerprint import fingerprint
-
-    shape = checked_shape(image_shape)
-    settings = repr((shape, np.asarray(mean).tolist(), np.asarray(std).tolist()))
-    known = _cache.get(net)
-    imports = known.by_settings if known and known.fingerprint == fingerprint(net) else {}
-    if settings not in imports:
-        try:
-            with jax.core.eval_context():  # Inside a jit, the cache must not keep tracers.
-                imports[settings] = _import(net, shape, mean, std)
-        except ValueError as error:
-            raise ValueError(f"cannot import {type(net).__name__}: {error}") from error
-        _cache[net] = _Imports(fingerprint(net), imports)
-    # New dicts, so that a caller who edits the variables does not edit the cache.
-    variables = jax.tree.map(lambda leaf: leaf, imports[settings].variables)
-    return dataclasses.replace(imports[settings], variables=variables)
+    try:
+        return reused(_import, net, checked_shape(image_shape), mean, std)
+    except ValueError as error:
+        raise ValueError(f"cannot import {type(net).__name__}: {error}") from error
 
 
-def state_dict(origin: Origin, variables: Mapping[str, Any]) -> dict[str, "torch.Tensor"]:
+def state_dict(origin: Origin | None, variables: Mapping[str, Any]) -> dict[str, "torch.Tensor"]:
     """These variables for ``load_state_dict`` of the class that the model came from."""
     if not isinstance(origin, TorchOrigin):
         raise TypeError("only a model that was imported from PyTorch has a state_dict")

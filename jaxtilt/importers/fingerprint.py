@@ -1,7 +1,7 @@
-"""A summary of all that a module's output can depend on, which does not keep the module alive.
+"""A summary of all that a PyTorch or Keras model's output can depend on.
 
-PyTorch's version counters miss edits through ``.data`` or NumPy, so the weights are read in full.
-This file imports torch.
+It does not keep the model alive. PyTorch's version counters miss edits through ``.data`` or NumPy,
+so the weights are read in full.
 """
 
 import argparse
@@ -13,22 +13,24 @@ import zlib
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+import jax
 import numpy as np
-import torch
 
-PLAIN = (str, bytes, int, float, complex, range, slice, np.generic, torch.dtype, types.NoneType)
+PLAIN = (str, bytes, int, float, complex, range, slice, np.generic, types.NoneType)
 # The classes and functions of these packages are taken not to change.
-LIBRARIES = frozenset({"torch", "numpy", *sys.stdlib_module_names})
+LIBRARIES = frozenset({"torch", "keras", "tensorflow", "jax", "numpy", *sys.stdlib_module_names})
 
 
-def fingerprint(net: torch.nn.Module) -> list[Hashable]:
+def fingerprint(net: Any) -> list[Hashable]:
     """Equal for two calls if nothing in the module has changed but its mode."""
     summary: list[Hashable] = []
     seen: dict[int, tuple[int, object]] = {}
-    pending: list[object] = [net, *net.state_dict(keep_vars=True).values()]
+    pending: list[object] = [net]
+    if _is(net, "torch.nn", "Module"):  # A scripted module has its weights in no attribute.
+        pending += net.state_dict(keep_vars=True).values()
     while pending:
         value = pending.pop()
-        if isinstance(value, PLAIN):
+        if isinstance(value, PLAIN) or _is(value, "torch", "dtype"):
             summary.append(repr(value))
         elif id(value) in seen:
             summary.append(seen[id(value)][0])
@@ -40,11 +42,19 @@ def fingerprint(net: torch.nn.Module) -> list[Hashable]:
     return summary
 
 
-def _content(value: object) -> Hashable:
-    if isinstance(value, torch.Tensor):
+def _is(value: object, module: str, name: str) -> bool:
+    """``isinstance`` for a class of a framework that may not be installed."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _content(value: Any) -> Hashable:
+    if _is(value, "keras", "Variable"):
+        value = value.numpy()
+    if _is(value, "torch", "Tensor"):
         dense = value.detach().to_dense().cpu().contiguous().reshape(-1)
-        return (*value.shape, value.dtype, zlib.crc32(dense.view(torch.uint8).numpy()))
-    if isinstance(value, np.ndarray):
+        content = dense.view(sys.modules["torch"].uint8).numpy()
+        return (*value.shape, value.dtype, zlib.crc32(content))
+    if isinstance(value, np.ndarray | jax.Array):
         return (*value.shape, value.dtype, zlib.crc32(value.tobytes()))
     if isinstance(value, types.FunctionType):
         return value.__code__
@@ -65,7 +75,7 @@ def _parts(value: Any) -> Iterator[object]:
         yield from () if _in_library(value) else _referred_to(value)
     elif isinstance(value, type):
         yield from () if _in_library(value) else (*value.__bases__, *vars(value).values())
-    elif isinstance(value, torch.nn.Module):
+    elif _is(value, "torch.nn", "Module") or _is(value, "keras", "Operation"):
         yield from (type(value), {k: part for k, part in vars(value).items() if k != "training"})
     elif isinstance(value, types.SimpleNamespace | argparse.Namespace):
         yield vars(value)
