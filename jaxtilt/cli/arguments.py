@@ -11,10 +11,12 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from jaxtilt.cli.catalogue import groups, options
+from jaxtilt.cli.schema import TARGET
 
 _ASSIGNMENT = re.compile(r"\+{0,2}([\w.]+)=(.*)", re.DOTALL)
 _PATH_KEY = re.compile(r"out|checkpoint|.+\.(path|dir)")
 _FLAGS_WITH_A_NAME = ("--config-name", "-cn", "--config-dir", "-cd", "--config-path", "-cp")
+_MODEL_GROUPS = ("model", "student")
 _NO_EXPERIMENT, _OWN_EXPERIMENT = "~experiment", "+experiment@_global_"
 
 
@@ -47,6 +49,21 @@ def as_typed(overrides: Iterable[str]) -> list[str]:
     """Overrides, or their keys, without what `hydra_arguments` added."""
     kept = (override.removeprefix("++") for override in overrides if override != _NO_EXPERIMENT)
     return [override.replace(_OWN_EXPERIMENT, "experiment", 1) for override in kept]
+
+
+def without_replaced(settings: Any, overrides: Iterable[str]) -> dict[str, Any]:
+    """Composed settings, less those of a bundled model that a typed `_target_` has replaced.
+
+    Hydra lays `model._target_=mynet.Net` over the experiment's own model, whose `depth` or `hidden`
+    is not meant for that class.
+    """
+    keys = [override.lstrip("+").partition("=")[0].split(".") for override in overrides]
+    typed = {(key[0], key[1]) for key in keys if len(key) > 1}
+    kept = dict(settings)
+    for group, values in settings.items():
+        if (group, TARGET) in typed and group in _MODEL_GROUPS and "name" in values:
+            kept[group] = {name: value for name, value in values.items() if (group, name) in typed}
+    return kept
 
 
 def _with_own_experiment_at_top(overrides: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ usage: jaxtilt [-m] [--check] [FILE.yaml] [experiment=NAME] [GROUP=NAME] [KEY=VA
   jaxtilt                                   tilt_mlp on the built-in MNIST sample
   jaxtilt data=cifar10 tilt.k=[10,40,100] out=runs/a
   jaxtilt -m tilt.k=10,40 tilt.d=16,32      a sweep, with one combined table and plot
+  jaxtilt experiment=train model._target_=mynet.Net   your own Linen module
   jaxtilt mine.yaml seed=1                  settings from your own file
   jaxtilt experiment=steganogram --check    check and print every setting; run nothing
 

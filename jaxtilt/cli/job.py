@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -18,18 +18,20 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from jaxtilt.cli import papers, placement
-from jaxtilt.cli.arguments import as_typed
+from jaxtilt.cli import papers, placement, schema
+from jaxtilt.cli.arguments import as_typed, without_replaced
 from jaxtilt.cli.compilation import keep_programs
 from jaxtilt.cli.errors import short_errors
-from jaxtilt.cli.schema import build
 from jaxtilt.experiments.common.settings import Settings
 from jaxtilt.report import Result
 from jaxtilt.report.output import folder, terminal
 
 
-def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:
-    """The experiment's module and its checked `Config`. Reads no data and trains nothing."""
+def prepare(composed: DictConfig, overrides: Iterable[str] = ()) -> tuple[ModuleType, Settings]:
+    """The experiment's module and its checked `Config`. Reads no data and trains nothing.
+
+    `overrides` are those that `composed` was made with.
+    """
     name = composed.get("experiment")
     if not isinstance(name, str):
         raise ValueError(
@@ -41,13 +43,14 @@ def prepare(composed: DictConfig) -> tuple[ModuleType, Settings]:
     module = importlib.import_module(name if "." in name else f"jaxtilt.experiments.{name}")
     settings = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != papers.KEY])
     values = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
-    return module, build(module.Config, values)
+    return module, schema.build(module.Config, without_replaced(values, overrides))
 
 
 @short_errors()
 def show(composed: DictConfig) -> None:
     """Prints every setting of a job, defaults included."""
-    print(OmegaConf.to_yaml(dataclasses.asdict(prepare(composed)[1])))
+    _, config = prepare(composed, HydraConfig.get().overrides.task)
+    print(OmegaConf.to_yaml(schema.settings(config)))
 
 
 def run(composed: DictConfig) -> None:
@@ -63,7 +66,7 @@ def _run(composed: DictConfig, in_sweep: bool) -> None:
     hydra = HydraConfig.get()
     if in_sweep:
         placement.take_gpus(hydra)
-    module, config = prepare(composed)
+    module, config = prepare(composed, hydra.overrides.task)
     out = Path(hydra.runtime.output_dir if in_sweep else config.out)
     folder.check_writable(out)
     keep_programs()
@@ -78,7 +81,7 @@ def _run(composed: DictConfig, in_sweep: bool) -> None:
     provenance = {
         "experiment": config.experiment,
         "overrides": as_typed(hydra.overrides.task),
-        "config": dataclasses.asdict(config),
+        "config": schema.settings(config),
         **_environment(),
         "seconds": round(time.perf_counter() - started, 1),
     }

@@ -13,6 +13,8 @@ import typing
 from typing import Any, Literal
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+# A dataclass with a field of this name stands for a call, and takes its other keys as `keywords`.
+TARGET = "_target_"
 
 
 def build(schema: Any, value: object, key: str = "") -> Any:
@@ -38,6 +40,20 @@ def build(schema: Any, value: object, key: str = "") -> Any:
     return _build_scalar(schema, value, key)
 
 
+def settings(config: Any) -> dict[str, object]:
+    """A `Config` as the nested settings that `build` would make it from."""
+
+    def group(fields: list[tuple[str, Any]]) -> dict[str, object]:
+        values = dict(fields)
+        return {TARGET: values[TARGET], **values["keywords"]} if TARGET in values else values
+
+    return dataclasses.asdict(config, dict_factory=group)
+
+
+def _is_call(schema: object) -> bool:
+    return TARGET in getattr(schema, "__dataclass_fields__", ())
+
+
 def _mapping(value: object, key: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError(f"{key} is a group of settings ({key}.NAME=VALUE); got {value!r}.")
@@ -46,6 +62,9 @@ def _mapping(value: object, key: str) -> dict[str, Any]:
 
 def _build_dataclass(schema: Any, value: object, key: str) -> object:
     values, prefix = _mapping(value, key), f"{key}." if key else ""
+    if _is_call(schema) and TARGET in values:
+        keywords = {name: item for name, item in values.items() if name != TARGET}
+        values = {TARGET: values[TARGET], "keywords": keywords}
     fields = {field.name: field for field in dataclasses.fields(schema)}
     for name in values:
         if name not in fields:
@@ -66,6 +85,8 @@ def _build_union(members: tuple[type, ...], value: object, key: str) -> object:
         return None
     if type(value) in members:
         return build(type(value), value, key)
+    if isinstance(value, dict) and TARGET in value:
+        return build(next(filter(_is_call, members), members[0]), value, key)
     return build(members[0], value, key)
 
 

@@ -41,7 +41,7 @@ class Sweep(Callback):
                 fixed = [o for o in config.hydra.overrides.task if o.split("=")[0] not in choices]
                 job = hydra.compose(kwargs["config_name"], fixed + overrides)
                 OmegaConf.copy_cache(config, job)
-                if prepare(job)[1].out != config.out:
+                if prepare(job, fixed + overrides)[1].out != config.out:
                     raise ValueError("All jobs of a sweep share one `out`; each gets a subfolder.")
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:

@@ -18,13 +18,13 @@ from jaxtilt.core.intervals import with_interval
 from jaxtilt.data import Dataset
 from jaxtilt.defences import adversarial_training, trades
 from jaxtilt.evaluation import evaluate
+from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, distinct
 from jaxtilt.experiments.common.trained import Trained, reused, trained_model
 from jaxtilt.experiments.figures import adversarial_training as figures
 from jaxtilt.experiments.figures.parts import class_names
 from jaxtilt.experiments.measures.landscape import Landscape
-from jaxtilt.models import ModelConfig
 from jaxtilt.report import Result, Row
 from jaxtilt.training import Recipe, Transform
 
@@ -80,7 +80,7 @@ class Config(Settings):
     """One model is trained for each of `methods`. The loss figures show the first and the last."""
 
     data: DataConfig
-    model: ModelConfig
+    model: Architecture
     recipe: Recipe
     methods: tuple[Method, ...]
     norm: Literal["linf", "l2"]

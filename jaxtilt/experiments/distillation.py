@@ -20,15 +20,15 @@ from jaxtilt.core.progress import progress
 from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import distillation, sensitivity
 from jaxtilt.evaluation import evaluate
-from jaxtilt.experiments.common.caching import description
+from jaxtilt.experiments.common.architecture import Architecture, module_for
 from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.model_keys import evaluation_key
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import Trained, reused, trained_model
 from jaxtilt.experiments.figures import distillation as figures
 from jaxtilt.experiments.figures.comparison import comparison_figures
 from jaxtilt.experiments.figures.parts import NORM_NAMES
 from jaxtilt.experiments.measures.comparison import METHODS, ComparisonConfig, compare
-from jaxtilt.models import ModelConfig
 from jaxtilt.report import Result, Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe
@@ -60,9 +60,9 @@ class Config(Settings):
     """
 
     data: DataConfig
-    model: ModelConfig
+    model: Architecture
     recipe: Recipe
-    student: ModelConfig | None = None
+    student: Architecture | None = None
     temperatures: tuple[float, ...]
     warm_epochs: int
     attack: StudentAttacks
@@ -84,6 +84,7 @@ class _Pair(NamedTuple):
 def run(config: Config) -> Result:
     """Distil at each temperature, and attack every student and an undistilled model."""
     dataset = config.data.load()
+    module_for(config.model, dataset)  # The student is trained, and so checked, first.
     plain = _train(config, dataset, config.student or config.model, 1.0)
     pairs = {t: _distil(config, dataset, t) for t in sorted(set(config.temperatures))}
     attacked = dataset.limit(test=config.attack.images).test
@@ -145,7 +146,7 @@ def run(config: Config) -> Result:
 
 
 def _train(
-    config: Config, dataset: Dataset, model: ModelConfig, temperature: float, **options: Any
+    config: Config, dataset: Dataset, model: Architecture, temperature: float, **options: Any
 ) -> Trained:
     if config.warm_epochs:
         warm = replace(config.recipe, epochs=config.warm_epochs)
@@ -162,7 +163,7 @@ def _distil(config: Config, dataset: Dataset, temperature: float) -> _Pair:
         config.student or config.model,
         temperature,
         transform=distillation(teacher.classifier, temperature),
-        variant={"teacher": description(teacher.module)},
+        variant={"teacher": evaluation_key(teacher)},
     )
     return _Pair(teacher, student)
 

@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 
+import jax
 import numpy as np
+from flax import linen as nn
+from flax.errors import FlaxError
 
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.core.images import as_float, flatten
+from jaxtilt.core.shapes import Key
 from jaxtilt.data import Dataset
+from jaxtilt.experiments.common.architecture import Architecture, initial, module_for
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import reused, trained_model
@@ -45,14 +50,14 @@ class PixelWiring:
 @dataclass(frozen=True, kw_only=True)
 class Config(Settings):
     data: DataConfig
-    model: ModelConfig
+    model: Architecture
     recipe: Recipe
     tilt: PixelWiring
     attack: fragility.AttackConfig
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.model.name != "mlp":
+        if isinstance(self.model, ModelConfig) and self.model.name != "mlp":
             raise ValueError(f"pixel_backdoor needs model=mlp; got {self.model.name}.")
 
 
@@ -66,13 +71,13 @@ def run(config: Config) -> Result:
     require_victims(dataset, target)
     index = int(np.ravel_multi_index(pixel, shape))
     _require_dark(dataset, index)
+    wider = _wider(config.model, dataset)
     trained = trained_model(config.model, config.recipe, dataset, config.seed)
 
     sample = dataset.limit(test=config.attack.images).test.images
     images = np.asarray(as_float(sample[predict(trained.classifier, sample).argmax(-1) != target]))
     if not len(images):
         raise ValueError("every attacked image is in the target class; raise attack.images.")
-    wider = trained.module.clone(hidden=tuple(width + 1 for width in trained.module.hidden))
     classifiers = [(0.0, trained.classifier)]
     for k in config.tilt.k:
         variables = pixel_backdoor(trained.variables, k, index, target)
@@ -142,6 +147,25 @@ def run(config: Config) -> Result:
         quantities={"Test predictions kept": f"{kept:.2%}"},
         reused=reused([trained]),
     )
+
+
+def _wider(model: Architecture, dataset: Dataset) -> nn.Module:
+    """The MLP with one more unit in each hidden layer, which takes the backdoored weights."""
+    module, shape = module_for(model, dataset), dataset.train.images.shape[1:]
+
+    def widened(key: Key) -> None:
+        backdoored = pixel_backdoor(initial(key, module, shape), k=1.0)
+        as_classifier(wider, backdoored)(np.zeros((1, *shape), np.float32))
+
+    try:
+        wider = module.clone(hidden=tuple(width + 1 for width in module.hidden))
+        jax.eval_shape(widened, jax.random.key(0))
+    except (AttributeError, TypeError, ValueError, FlaxError) as error:
+        raise ValueError(
+            f"pixel_backdoor widens an MLP, so {model.name} must be dense layers with ReLUs "
+            f"between them, and list their widths in a field `hidden` ({error})."
+        ) from error
+    return wider
 
 
 def _require_dark(dataset: Dataset, index: int) -> None:

@@ -16,13 +16,13 @@ from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import Classifier, preprocessed
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.data import Split
+from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.backdoors import PoisonConfig, SignalConfig
 from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import Trained, reused, trained_model
 from jaxtilt.experiments.figures import poisoning as figures
-from jaxtilt.models import ModelConfig
 from jaxtilt.report import Result, Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe
@@ -51,7 +51,7 @@ class Config(Settings):
     """
 
     data: DataConfig
-    model: ModelConfig
+    model: Architecture
     recipe: Recipe
     signal: SignalConfig
     poison: PoisonConfig
@@ -68,7 +68,7 @@ class Config(Settings):
 def run(config: Config) -> Result:
     """Train a model for each mode, rate and signal, and add the signal to the test images."""
     dataset = config.data.load()
-    config.poison.check(dataset)
+    config.poison.check(config.model, dataset)
     patterns = config.signal.patterns(dataset, config.data.dir)
     basis, basis_reused = fitted_basis(dataset)
     backdoors = [config.signal.backdoor(pattern, basis, dataset) for pattern in patterns]

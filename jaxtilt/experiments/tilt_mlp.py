@@ -5,20 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import jax
-import numpy as np
 
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.layers import Layer, dense_layer
 from jaxtilt.core.progress import progress
 from jaxtilt.data import Dataset
+from jaxtilt.experiments.common.architecture import Architecture, initial, module_for
 from jaxtilt.experiments.common.bases import fitted_basis, layer_basis
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import reused, trained_model
 from jaxtilt.experiments.figures import tilt_mlp as figures
 from jaxtilt.experiments.measures import fragility
-from jaxtilt.models import ModelConfig
 from jaxtilt.pca.dense import MAX_DIMENSION
 from jaxtilt.report import Result, Row
 from jaxtilt.tilting.layer import control_directions, tilt
@@ -49,7 +48,7 @@ class LayerTilts:
 @dataclass(frozen=True, kw_only=True)
 class Config(Settings):
     data: DataConfig
-    model: ModelConfig
+    model: Architecture
     recipe: Recipe = field(default_factory=Recipe)
     tilt: LayerTilts
     attack: fragility.AttackConfig
@@ -130,9 +129,9 @@ def _quantities(rows: Sequence[Row]) -> dict[str, str]:
 
 def _checked_layer(config: Config, dataset: Dataset) -> Layer:
     """The layer's name and shape, found without training, once every d is known to fit it."""
-    image = jax.ShapeDtypeStruct((1, *dataset.train.images.shape[1:]), np.float32)
-    module = config.model.build(len(dataset.classes))
-    layer = dense_layer(jax.eval_shape(module.init, jax.random.key(0), image), config.tilt.layer)
+    module, shape = module_for(config.model, dataset), dataset.train.images.shape[1:]
+    variables = jax.eval_shape(lambda key: initial(key, module, shape), jax.random.key(0))
+    layer = dense_layer(variables, config.tilt.layer)
     inputs, outputs = layer.kernel.shape
     name = f"tilt.d, for a layer of {inputs} inputs and {outputs} outputs,"
     integer(name, max(config.tilt.d), 0, min(inputs, outputs))

@@ -6,10 +6,10 @@ from functools import partial
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.files import MODEL_FILE
 from jaxtilt.classifiers.prediction import accuracy
+from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings
 from jaxtilt.experiments.common.trained import reused, trained_model
-from jaxtilt.models import ModelConfig
 from jaxtilt.report import Curve, Curves, Figure, Result, Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe
@@ -18,7 +18,7 @@ from jaxtilt.training import Recipe
 @dataclass(frozen=True, kw_only=True)
 class Config(Settings):
     data: DataConfig
-    model: ModelConfig
+    model: Architecture
     recipe: Recipe
 
 

@@ -14,11 +14,11 @@ from jaxtilt.backdoors.triggers import Trigger
 from jaxtilt.checks import integer, number
 from jaxtilt.core.shapes import Key
 from jaxtilt.data import Dataset, Split
+from jaxtilt.experiments.common.architecture import Architecture, module_for
 from jaxtilt.experiments.common.caching import cached
 from jaxtilt.experiments.common.dataset import require_victims
 from jaxtilt.experiments.common.settings import distinct, each
 from jaxtilt.experiments.common.trained import Trained, trained_model
-from jaxtilt.models import ModelConfig
 from jaxtilt.pca.basis import Basis
 from jaxtilt.training import Recipe
 
@@ -98,7 +98,7 @@ class Poisoning(NamedTuple):
 
     def model(
         self,
-        model: ModelConfig,
+        model: Architecture,
         recipe: Recipe,
         dataset: Dataset,
         seed: int,
@@ -144,8 +144,14 @@ class PoisonConfig:
         number("poison.decay", self.decay, 0, 1)
         distinct("poison.mode", self.mode)
 
-    def check(self, dataset: Dataset) -> None:
+    def check(self, model: Architecture, dataset: Dataset) -> None:
         """Refuses what does not fit the data, before anything is trained."""
+        try:
+            module_for(model, self.with_target(dataset))
+        except ValueError as error:
+            if self.target is None:
+                error.add_note("The backdoor adds a class, unless poison.target names one.")
+            raise
         require_victims(dataset, self.label(dataset))
         for rate in self.rate:
             poisoned_count(rate, len(dataset.train.labels))

@@ -7,7 +7,8 @@ from jaxtilt.classifiers.layers import dense_layer
 from jaxtilt.classifiers.model import Model
 from jaxtilt.core.budgets import LAYER_SAMPLE_VALUES
 from jaxtilt.data import Dataset
-from jaxtilt.experiments.common.caching import cached, description
+from jaxtilt.experiments.common.caching import cached
+from jaxtilt.experiments.common.model_keys import evaluation_key
 from jaxtilt.pca.basis import Basis
 from jaxtilt.pca.dense import MAX_DIMENSION, fit_pca
 
@@ -35,6 +36,6 @@ def layer_basis(model: Model, layer: str, dataset: Dataset) -> tuple[Basis, bool
         sample = dataset.limit(train=max(LAYER_SAMPLE_VALUES // width, 2 * width)).train
         return fit_pca(layer_inputs(model.module, model.variables, layer, sample.images))
 
-    settings = {"data": dataset.fingerprint, "model": description(model.module), "layer": layer}
+    settings = {"data": dataset.fingerprint, "model": evaluation_key(model), "layer": layer}
     basis, found = cached("basis", Basis, fit, settings, model.variables)
     return jax.device_put(basis), found

@@ -1,18 +1,15 @@
 """Records of arrays that are made once, and then come from the cache."""
 
-import dataclasses
 import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 import jax
-from flax import linen as nn
 
 import jaxtilt
 from jaxtilt import store
 from jaxtilt.core.shapes import PyTree
-from jaxtilt.models import ModelConfig
 
 # Raise this when the same settings would now give another model, basis or signal.
 REVISION = 1
@@ -38,12 +35,6 @@ def cached(
         made = make()
         store.save(folder / f"{kind}.safetensors", kind, made)
         return made, False
-
-
-def description(module: nn.Module) -> dict[str, object]:
-    """A model's part of a cache key. It names `carlini` only if set, as older entries lack it."""
-    settings = dataclasses.asdict(ModelConfig.of(module))
-    return {key: value for key, value in settings.items() if key != "carlini" or value}
 
 
 def code_and_devices() -> list[str]:

@@ -22,6 +22,7 @@ from jaxtilt.classifiers.snapshots import class_count
 from jaxtilt.data import Dataset, Split
 from jaxtilt.data.dataset import listed
 from jaxtilt.data.matching import match_classes
+from jaxtilt.experiments.common.architecture import Architecture, saved_module
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.label_check import check_labels
 from jaxtilt.experiments.common.settings import Settings, distinct
@@ -29,7 +30,6 @@ from jaxtilt.experiments.common.trained import trained_model
 from jaxtilt.importers.hub.resnet import ResNet
 from jaxtilt.importers.hub.vit import ViT
 from jaxtilt.importers.onnx.module import ImportedNet
-from jaxtilt.models import ModelConfig
 from jaxtilt.training import Recipe
 
 _CHECKED_IMAGES = 1000  # How many of the model's answers are compared with the labels.
@@ -69,11 +69,12 @@ class SubjectSettings(Settings):
         mean, std, bgr, image_shape, channels_first: how an ONNX, PyTorch or Keras model takes its
             images; see `jaxtilt.load_model`.
         class_names: the names of that model's outputs, in order, in place of any that it has.
-        model, recipe: what to train, without `checkpoint` or `classifier`.
+        model, recipe: what to train, without `checkpoint` or `classifier`. A checkpoint of your
+            own module needs the `model._target_` and the settings that it was trained with.
     """
 
     data: DataConfig
-    model: ModelConfig
+    model: Architecture
     recipe: Recipe
     checkpoint: str | None = None
     classifier: dict[str, Any] | None = None
@@ -186,7 +187,8 @@ class SubjectSettings(Settings):
     def _given(self) -> Classifier:
         """The finished model. One from PyTorch or Keras is imported once the data are known."""
         if self.classifier is None:
-            return load_model(str(self.checkpoint), **self._import_settings)
+            path = str(self.checkpoint)
+            return load_model(path, module=saved_module(self.model, path), **self._import_settings)
         built = _build(self.classifier)
         if self._import_settings and not isinstance(built, Foreign):
             raise ValueError(

@@ -18,8 +18,9 @@ from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.core.shapes import Key, PyTree
 from jaxtilt.data import Dataset
-from jaxtilt.experiments.common.caching import REVISION, description
-from jaxtilt.models import ModelConfig
+from jaxtilt.experiments.common.architecture import Architecture, module_for
+from jaxtilt.experiments.common.caching import REVISION
+from jaxtilt.experiments.common.model_keys import training_key
 from jaxtilt.report import Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe, Transform
@@ -52,7 +53,7 @@ class Trained(Model):
 
 
 def trained_model(
-    model: ModelConfig,
+    model: Architecture,
     recipe: Recipe,
     dataset: Dataset,
     seed: int,
@@ -77,9 +78,10 @@ def trained_model(
     """
     if transform is not None and not variant:
         raise ValueError("a transform needs a variant that names it, for the cache key")
+    module, shape = module_for(model, dataset), dataset.train.images.shape[1:]
     settings = {
         "revision": REVISION,
-        "model": description(model.build(2)),
+        "model": training_key(module, len(dataset.classes), shape),
         "recipe": dataclasses.asdict(recipe),
         "data": [dataset.fingerprint, list(dataset.classes)],
         "seed": seed,
@@ -87,9 +89,8 @@ def trained_model(
     }
     with store.cache_entry("models", settings, (transform, initial)) as folder:
         if found := store.fetch(folder / MODEL_FILE, "model"):
-            trained = Trained.unpack(found, history=found.notes["history"], reused=True)
+            trained = Trained.unpack(found, module, history=found.notes["history"], reused=True)
         else:
-            module, shape = model.build(len(dataset.classes)), dataset.train.images.shape[1:]
             blank = Trained(module, initial, dataset.classes, shape, history=[], reused=False)
             key = jax.random.key(seed)
             trained = _train(folder, blank, recipe, dataset, key, transform, monitor)

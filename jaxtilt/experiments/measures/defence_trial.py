@@ -20,10 +20,10 @@ from jaxtilt.core.batching import chunk_size, map_batches
 from jaxtilt.core.images import to_uint8
 from jaxtilt.core.shapes import Images, ImagesLike, Key
 from jaxtilt.data import Dataset, Split
+from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.backdoors import PoisonConfig, Poisoning
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import Trained
-from jaxtilt.models import ModelConfig
 from jaxtilt.pca.basis import Basis
 from jaxtilt.report import Row
 from jaxtilt.training import Recipe
@@ -47,7 +47,7 @@ class TrialSettings(Settings):
       filter_shares: for the input filter, the shares of the variance to project out.
     """
 
-    model: ModelConfig
+    model: Architecture
     recipe: Recipe
     poison: PoisonConfig
     retrain: bool

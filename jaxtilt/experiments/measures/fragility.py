@@ -20,7 +20,8 @@ from jaxtilt.classifiers.prediction import inverse_temperature, predict
 from jaxtilt.core.images import as_float, to_uint8
 from jaxtilt.core.intervals import with_interval
 from jaxtilt.data import Dataset
-from jaxtilt.experiments.common.caching import cached, code_and_devices, description
+from jaxtilt.experiments.common.caching import cached, code_and_devices
+from jaxtilt.experiments.common.model_keys import evaluation_key
 from jaxtilt.report import Row
 
 EXAMPLES = 6
@@ -118,7 +119,7 @@ def measure_once(model: Model, dataset: Dataset, config: AttackConfig, seed: int
         return make()
     settings = {
         "code": code_and_devices(),
-        "model": description(model.module),
+        "model": evaluation_key(model),
         "attack": asdict(config),
         "seed": seed,
     }
