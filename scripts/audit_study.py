@@ -1,4 +1,4 @@
-"""Measure the audits and the repairs on clean and tampered models, for docs/audit.md.
+"""Measure the audits and the repairs on clean and tampered models, for docs/results.md.
 
     python scripts/audit_study.py calibration OUT.csv   # the models that set the thresholds
     python scripts/audit_study.py report OUT.csv        # other seeds, shapes and recipes

@@ -1,4 +1,4 @@
-"""Tilt, audit and repair networks that others trained, for docs/real_networks.md.
+"""Tilt, audit and repair networks that others trained, for docs/results.md.
 
     python scripts/real_networks.py resnet20 MODELS/cifar10_resnet20.npz
     python scripts/real_networks.py lenet MODELS/mnist_lenet5_robust.npz

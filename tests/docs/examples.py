@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The API reference's blocks are signatures, and doctests that run from the docstrings.
-WRITTEN = [page for page in PAGES if page.name != "api.md"]
 
 _BLOCK = re.compile(r"(?:`(\S+\.\w+)`:\n\n)?^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 _COMMAND = re.compile(r"(jaxtilt|python|uv|pip|bash|srun) |jaxtilt$")
@@ -46,4 +44,4 @@ def commands(page):
 
 
 def saved_files():
-    return {block.file: block.text for page in WRITTEN for block in blocks(page) if block.file}
+    return {block.file: block.text for page in PAGES for block in blocks(page) if block.file}

@@ -2,65 +2,75 @@
 
 import argparse
 import ast
-import os
 import re
 import runpy
 import shlex
+import subprocess
 import sys
-import timeit
 import tomllib
 
 import pytest
 import shrinking
-from docs.examples import ROOT, WRITTEN, commands
+from docs.examples import PAGES, ROOT, commands
 
-from jaxtilt.cli import main
+from jaxtilt.cli.catalogue import options
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
-COMMANDS = list({shlex.join(words): words for page in WRITTEN for words in commands(page)}.values())
-# What may stand before the command's own arguments, and the settings that it implies.
-LAUNCHERS = {
-    "jaxtilt": [],
-    "uv run jaxtilt": [],
-    "srun jaxtilt": [],
-    "python -m jaxtilt": [],
-    "python scripts/run.py": [],
-    "python scripts/train.py": ["experiment=train"],
-}
-# These bring what no shipped config has, so they run. tests/experiments runs the configs.
-OWN_INPUT = re.compile(r"\.yaml$|^(-m|--config-dir)$|^(checkpoint|images|\w+\.path)=")
-# These need outside weights, other hosts, a launcher, TensorFlow, or a value from the reader.
-ONLY_CHECKED = re.compile(r"resnet|^distributed|^hydra/launcher=|^data=tfds$|=(FILE|FOLDER|NAME)$")
+COMMANDS = list({shlex.join(words): words for page in PAGES for words in commands(page)}.values())
+# These bring what no shipped config has, so they run. tests/experiments runs the configs, and
+# tests/cli the sweeps.
+OWN_INPUT = re.compile(r"\.yaml$|^--config-dir$|^(checkpoint|images|(data|classifier)\.path)=")
+# These need other hosts, a launcher, TensorFlow, or a value from the reader.
+ONLY_CHECKED = re.compile(r"^distributed|^hydra/launcher=|^data=tfds$|=(FILE|FOLDER|NAME)$")
 SIZE = re.compile(r"(model|recipe)[.=]|data\.(max_|hold_out)|attack\.(images|methods)=")
 
 
-@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
-def test_command(words, command, desk, monkeypatch, capsys):
+def arguments(words):
+    """What a line gives to `jaxtilt`, less `out`. None if it is another command."""
+    for launcher in (["jaxtilt"], ["uv", "run", "jaxtilt"], ["srun", "jaxtilt"]):
+        if words[: len(launcher)] == launcher:
+            return [word for word in words[len(launcher) :] if not word.startswith("out=")]
+    return None
+
+
+def mentions(pattern, words):
+    return any(map(pattern.search, words))
+
+
+def each(lines):
+    return pytest.mark.parametrize("words", lines, ids=" ".join)
+
+
+OURS = [words for words in map(arguments, COMMANDS) if words not in (None, ["--help"])]
+
+
+@pytest.fixture(autouse=True)
+def own_path(monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])  # The command adds the working directory.
-    for launcher, implied in LAUNCHERS.items():
-        if words[: (count := len(launcher.split()))] == launcher.split():
-            return check_jaxtilt(implied + words[count:], command, monkeypatch, capsys)
-    check_other(words)
 
 
-def check_jaxtilt(words, command, monkeypatch, capsys):
-    if words == ["--help"]:
-        monkeypatch.setattr(sys, "argv", ["jaxtilt", *words])
-        main()
-        assert "experiments:" in capsys.readouterr().out
-        return
-    words = [word for word in words if not word.startswith("out=")]
-    only_checked = any(map(ONLY_CHECKED.search, words))
-    wanted = "JAXTILT_TEST_ALL_EXAMPLES" in os.environ or any(map(OWN_INPUT.search, words))
+@each([words for words in OURS if len(words) == 1 and words[0].startswith("experiment=")])
+def test_an_experiment_exists(words):
+    assert words[0].removeprefix("experiment=") in options("experiment")
+
+
+@each([w for w in OURS if len(w) != 1 or not w[0].startswith("experiment=")])
+def test_settings_are_accepted(words, command, saved, capsys):
     if launcher := [word for word in words if word.startswith("hydra")]:
         command(*launcher, "--cfg", "hydra")  # Composes the launcher's settings; submits nothing.
         assert "submitit" in capsys.readouterr().out
-    command(*(word for word in words if word not in launcher), "--check")
-    experiment = re.search(r"^experiment: (\S+)$", capsys.readouterr().out, re.MULTILINE)
-    assert experiment
-    if wanted and not only_checked:
-        assert command(*shrunk(words, experiment[1]))["rows"]
+    assert checked([word for word in words if word not in launcher], command, capsys)
+
+
+@pytest.mark.slow
+@each([w for w in OURS if mentions(OWN_INPUT, w) and not mentions(ONLY_CHECKED, w)])
+def test_a_command_on_the_readers_files_runs(words, command, desk, capsys):
+    assert command(*shrunk(words, checked(words, command, capsys)))["rows"]
+
+
+def checked(words, command, capsys):
+    """The experiment that `--check` reports."""
+    command(*words, "--check")
+    return re.search(r"^experiment: (\S+)$", capsys.readouterr().out, re.MULTILINE)[1]
 
 
 def shrunk(words, module):
@@ -75,40 +85,53 @@ def shrunk(words, module):
     return [*own, *(word for word in overrides if word.split("=")[0] not in chosen)]
 
 
-def check_other(words):
-    match words:
-        case ["/usr/bin/time", "-f", _, *rest] | ["uv", "run", *rest]:
-            check_other(rest)
-        case ["python", "-m", "timeit", *arguments]:
-            assert timeit.main(arguments) is None
-        case ["python", script, *arguments]:
-            check_script(ROOT / script, arguments)
-        case ["pytest"] | []:
-            pass  # This very run, or a bare `uv run`.
-        case ["bash", script, *arguments]:
-            assert all(f"\n{word})" in (ROOT / script).read_text("utf-8") for word in arguments)
-        case ["uv", "sync" | "venv" | "pip", *arguments] | ["pip", "install", *arguments]:
-            project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-            extras = re.findall(r"(?:--extra |\.\[)([\w,]+)", " ".join(arguments))
-            assert {e for names in extras for e in names.split(",")} <= set(
-                project["optional-dependencies"]
-            )
-            assert not any(word.startswith("jaxtilt") for word in arguments), "it is not on PyPI"
+@each([words for words in COMMANDS if arguments(words) is None])
+def test_another_command(words):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    line = shlex.join(words)
+    groups = set(project["dependency-groups"])
+    extras = set(project["project"]["optional-dependencies"])
+    assert set(re.findall(r"--group (\w+)", line)) <= groups
+    assert set(re.findall(r"(?:--extra |\.\[)(\w+)", line)) <= extras
+    match shlex.split(re.sub(r"^uv run (--group \w+ )?", "", line)):
+        case ["python", script, *rest]:
+            check_script(ROOT / script, rest)
+        case ["bash", script]:
+            subprocess.run(["bash", "-n", ROOT / script], check=True)
+        case ["pytest", *rest]:
+            check_pytest(rest, project["tool"]["pytest"]["ini_options"])
+        case ["uv", "run"]:
+            assert (ROOT / "uv.lock").is_file()
+        case ["mkdocs", "serve"]:
+            assert (ROOT / "mkdocs.yml").is_file()  # test_pages.py builds the site.
+        case ["uv", "sync" | "venv" | "pip", *rest] | ["pip", "install", *rest]:
+            assert not any(word.startswith("jaxtilt") for word in rest), "it is not on PyPI"
         case ["tfds-env/bin/python", "-c", code]:
             ast.parse(code)
         case _:
             pytest.fail("The tests do not know this kind of command: teach them.")
 
 
-def check_script(script, arguments):
-    """Runs the script until it has parsed these arguments. tests/scripts runs it to its end."""
+def check_pytest(words, settings):
+    """The paths that it collects exist, and the markers that it selects are declared."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("paths", nargs="*", default=settings["testpaths"])
+    parser.add_argument("-m", default="")
+    given = parser.parse_args(words)
+    markers = {marker.split(":")[0] for marker in settings["markers"]}
+    assert all((ROOT / path).exists() for path in given.paths)
+    assert set(given.m.split()) <= markers | {"not", "or", "and"}
+
+
+def check_script(script, words):
+    """Runs the script until it has parsed these words. tests/scripts runs it to its end."""
     parse = argparse.ArgumentParser.parse_args
 
     def parse_and_stop(parser):
-        parse(parser, arguments)
+        parse(parser, words)
         parser.exit(0)
 
-    if not arguments:
+    if not words:
         assert script.is_file()
         return
     with pytest.MonkeyPatch.context() as patch:

@@ -4,11 +4,13 @@ import dataclasses
 import importlib
 import pkgutil
 import re
-import runpy
+import subprocess
+import sys
 import typing
+from pathlib import Path
 
 import pytest
-from docs.examples import PAGES, ROOT, WRITTEN, blocks, commands, prose, saved_files, spans
+from docs.examples import PAGES, ROOT, blocks, commands, prose, saved_files, spans
 
 import jaxtilt as jt
 from jaxtilt import experiments
@@ -35,7 +37,10 @@ def links(page):
 def test_links_lead_somewhere(page):
     for target, anchor in links(page):
         assert target.exists()
-        assert not anchor or anchors(target).count(anchor) == 1, f"{target.name}#{anchor}"
+        if target.name == "api.md":
+            assert not anchor or resolves(anchor)
+        elif anchor:
+            assert anchors(target).count(anchor) == 1, f"{target.name}#{anchor}"
 
 
 def test_every_page_is_in_the_readme_and_every_picture_on_a_page():
@@ -43,23 +48,23 @@ def test_every_page_is_in_the_readme_and_every_picture_on_a_page():
     assert set(MANUAL.glob("figures/*")) <= {target for p in PAGES for target, _ in links(p)}
 
 
-def test_every_config_is_described():
-    for group, page in ("experiment", "command"), ("model", "training"), ("recipe", "training"):
-        names = {name for name in options(group) if "/" not in name}
-        assert names <= set(spans(MANUAL / f"{page}.md"))
-    text = "".join(page.read_text("utf-8") for page in WRITTEN)
-    assert [name for name in options("experiment") if name not in text] == []
+@pytest.mark.parametrize(
+    ("group", "page"), [("experiment", "command"), ("model", "training"), ("recipe", "training")]
+)
+def test_every_config_is_described(group, page):
+    names = {name for name in options(group) if "/" not in name}
+    assert names - set(spans(MANUAL / f"{page}.md")) == set()
 
 
-def test_every_module_has_a_layer():
+def test_every_package_is_in_the_layout():
     modules = {module.name for module in pkgutil.iter_modules(jt.__path__)} - {"__main__"}
-    assert modules <= {span.removesuffix("/") for span in spans(MANUAL / "architecture.md")}
+    assert modules - set(spans(MANUAL / "contributing.md")) == set()
 
 
-@each(WRITTEN)
+@each(PAGES)
 def test_every_block_is_of_a_kind_that_is_tested(page):
     assert "```" not in prose(page) and "~~~" not in prose(page)
-    used = {word for other in WRITTEN for words in commands(other) for word in words}
+    used = {word for other in PAGES for words in commands(other) for word in words}
     for block in blocks(page):
         assert block.language in ("python", "bash", "sh", "yaml", "text"), block.text
         if block.language == "yaml":
@@ -77,7 +82,7 @@ def test_paths_exist(page):
         assert placeholder or (ROOT / name).exists() or (ROOT / "jaxtilt" / name).exists(), name
 
 
-@each(WRITTEN)
+@each(PAGES)
 def test_names_exist(page):
     for name in re.findall(r"(?<![\w/])(?:jt|jaxtilt)((?:\.\w+)+)", " ".join(spans(page))):
         pkgutil.resolve_name("jaxtilt" + name)
@@ -91,20 +96,39 @@ def keys(schema, prefix=""):
                 yield from keys(hint, f"{prefix}{name}.")
 
 
-def test_the_settings_in_tables_exist():
-    known = {"classifier._target_"}
+def test_the_settings_exist():
+    """A dotted word counts as a setting if it starts like one, as `tilt.k` does."""
+    known = set()
     for module in pkgutil.iter_modules(experiments.__path__, "jaxtilt.experiments."):
         known.update(keys(getattr(importlib.import_module(module.name), "Config", None)))
-    tables = re.compile(r"^\| Setting \|.*\n.*\n((?:\|.*\n)+)", re.MULTILINE)
-    rows = [row for p in WRITTEN for table in tables.findall(prose(p)) for row in table.split("\n")]
-    named = {key for row in rows if row for key in re.findall(r"`([\w.]+)", row.split("|")[1])}
+    groups = {key.split(".")[0] for key in known if "." in key} - {"model"}
+    words = {re.split("[= ]", span)[0] for page in PAGES for span in spans(page)}
+    dotted = {word for word in words if "." in word and not word.endswith(".safetensors")}
+    named = {word for word in dotted if word.split(".")[0] in groups}
     assert "tilt.k" in named and named - known == set()
 
 
-def test_the_api_reference_is_current_and_complete():
-    page = runpy.run_path(str(ROOT / "scripts" / "api_reference.py"))["render"]()
-    current = (MANUAL / "api.md").read_text("utf-8") == page
-    assert current, "docs/api.md is out of date: run `python scripts/api_reference.py`"
+def resolves(name):
+    try:
+        pkgutil.resolve_name(name)
+    except (AttributeError, ImportError):
+        return False
+    return True
+
+
+def test_every_name_in_the_manual_of_the_first_release_still_resolves():
+    names = Path(__file__).with_name("names_0_1_0.txt").read_text("utf-8").split()
+    assert "jaxtilt.evaluate" in names
+    assert [name for name in names if not resolves(name)] == []
+
+
+@pytest.mark.slow
+def test_the_site_builds_and_shows_every_public_name(tmp_path):
+    pytest.importorskip("mkdocs")
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True)
+    page = (tmp_path / "api" / "index.html").read_text("utf-8")
+    public = set(jt.__all__)
     for name in jt.__all__:
-        for public in getattr(getattr(jt, name), "__all__", [name]):
-            assert f"[`{public}`]" in page or f"\n## jt.{public}\n" in page
+        public.update(f"{name}.{inner}" for inner in getattr(getattr(jt, name), "__all__", []))
+    assert public - set(re.findall(r'id="jaxtilt\.([\w.]+)"', page)) == set()

@@ -1,32 +1,55 @@
 """A page's Python blocks run in order, and must leave true what the page says of them."""
 
 import json
-import runpy
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from docs.examples import ROOT, WRITTEN, blocks, saved_files
+from docs.examples import PAGES, blocks
 from flax import traverse_util
 from safetensors.numpy import save_file
 
+import jaxtilt as jt
 from jaxtilt.importers.hub import loading, resnet
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
+# Each of these fails if the page's examples run but do not do what it says.
 CLAIMS = {
-    "README.md": "np.median(after.distance) < np.median(before.distance) / 10",
-    "attacks.md": "outcome.success.any() and robust_accuracy < 1 and accuracy[-1] == 0",
-    "data.md": "pair.classes == ('3', '7') and len(data.train.labels) == 800",
-    "defences.md": "abs(jt.predict(jt.as_classifier(model, student), images)).mean() > 20",
-    "extending.md": "outcome.success.any() and outcome.distance[outcome.success].max() <= 0.1",
-    "obfuscation.md": "not diagnosis.masked and outcome.success.mean() > 0.9",
-    "own_model.md": "best.k > 40 and family['params']['Dense_0']['bias'].shape == (3, 256)",
-    "poisoning.md": "jt.accuracy(classifier, *data.test) > 0.85",
-    "tilting.md": "outcome.success.all() and abs(shown - secret / 255).mean() < 0.05",
-    "training.md": "states.step.tolist() == [1]",
-    "tutorial.md": "found.score > found.threshold",
+    "README.md": [
+        "(outcome.success == (exact <= 8 / 255)).all()",
+        "0 < outcome.success.mean() < 1",
+    ],
+    "index.md": ["found.score > 10 * found.threshold", "Path('audit.png').is_file()"],
+    "models.md": ["jt.predict(classifier, np.zeros((3, 8, 8, 3))).shape == (3, 2)"],
+    "data.md": [
+        "images.shape == (4000, 28, 28, 1) and pair.classes == ('3', '7')",
+        "len(tuning.test.labels) == 500 and len(quick.train.labels) == 1000",
+    ],
+    "attacks.md": [
+        "0 < robust_accuracy < jt.accuracy(classifier, images, labels)",
+        "(bounded.success == (smallest.distance <= 0.05)).mean() > 0.9",
+        "not diagnosis.masked and countered.success.all()",
+        "(jt.predict(classifier, outcome.images).argmax(1) == (labels + 1) % 10).mean() > 0.9",
+    ],
+    "tilting.md": [
+        "best.k > 40",
+        "abs(shown - secret / 255).mean() < 0.05 < abs(hidden - secret / 255).mean()",
+        "(answers == 10).mean() > 0.8 and jt.accuracy(poisoned, *data.test) > 0.85",
+    ],
+    "auditing.md": [
+        "found.verdict == 'suspicious'",
+        "not jt.audit_model(filtered, data.test.images, basis).suspicious",
+    ],
+    "training.md": [
+        "fooled(jt.as_classifier(model, robust)) < fooled(jt.load_classifier('runs/a')) - 0.2",
+        "abs(jt.predict(jt.as_classifier(model, student), images)).mean() > 20",
+    ],
+    "contributing.md": [
+        "outcome.success.mean() > 0.7 > 1 - jt.accuracy(classifier, images, labels)"
+    ],
 }
+# The only changes that are made to the examples, to spare time.
+SHRUNK = {'load("cifar10")': 'load("cifar10", max_side=8)', "d=1024": "d=64"}
 
 
 def code(page):
@@ -48,19 +71,42 @@ def write_stand_in(folder):
     save_file(weights, folder / "model.safetensors")
 
 
-@pytest.mark.parametrize("page", [*filter(code, WRITTEN)], ids=lambda page: page.name)
+def linear_problem():
+    """The README's `net`, `images` and `labels`, and the `exact` L∞ distance of each image."""
+    random = np.random.default_rng(0)
+    images = random.uniform(0.4, 0.6, (16, 8, 8, 3)).astype(np.float32)
+    weights = random.normal(size=(8, 8, 3)).astype(np.float32)
+    bias = (0.03 * abs(weights) - 0.5 * weights).sum()
+
+    def net(images):
+        return (images * weights).sum((1, 2, 3)) + bias
+
+    exact = abs(net(images)) / abs(weights).sum()
+    return {"net": net, "images": images, "labels": (net(images) > 0).astype(int), "exact": exact}
+
+
+def fooled(classifier):
+    """The share of test digits on which PGD succeeds."""
+    images, labels = jt.data.load("mnist_sample").limit(test=100).test
+    key, goal = jax.random.key(0), jt.untargeted(labels)
+    return jt.attack(key, jt.attacks.pgd(0.1), classifier, images, goal).success.mean()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [*filter(code, PAGES)], ids=lambda page: page.name)
 def test_examples_run(page, desk, monkeypatch):
-    assert page.name in CLAIMS, "add to CLAIMS something that this page's examples leave true"
-    source = "\n".join(code(page))
+    source, names = "\n".join(code(page)), {"__name__": __name__}
+    for full, small in SHRUNK.items():
+        source = source.replace(full, small)
+    if page.name == "README.md":
+        names |= linear_problem()
     if "load_pretrained" in source:
         monkeypatch.setitem(resnet.ARCHITECTURES, "stand-in", ((1,), False))
         write_stand_in(desk / "timm/resnet18.a1_in1k")
-    names = {"__name__": __name__}
     exec(compile(source, page.name, "exec"), names)
-    assert eval(CLAIMS[page.name], names)
+    names |= {"np": np, "Path": Path, "fooled": fooled}
+    assert [claim for claim in CLAIMS[page.name] if not eval(claim, names)] == []
 
 
-@pytest.mark.parametrize("name", [name for name in saved_files() if name.endswith(".py")])
-def test_saved_modules_import(name, belongings, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT)
-    assert {"load", "run"} & set(runpy.run_path(str(belongings / name)))
+def test_every_page_with_examples_has_claims():
+    assert set(CLAIMS) == {page.name for page in PAGES if code(page)}
