@@ -27,8 +27,10 @@ from jaxtilt.classifiers import layers
 from jaxtilt.classifiers.adapters import preprocessed
 from jaxtilt.data import Split
 from jaxtilt.experiments.common.bases import fitted_basis
-from jaxtilt.experiments.common.trained import ModelConfig, Recipe, trained_model
+from jaxtilt.experiments.common.trained import trained_model
+from jaxtilt.models import ModelConfig
 from jaxtilt.report.output.records import write_csv
+from jaxtilt.training import Recipe
 
 KEY = jax.random.key(0)
 ATTACKED = 100

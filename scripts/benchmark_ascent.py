@@ -20,7 +20,8 @@ import numpy as np
 import outside_models
 
 import jaxtilt as jt
-from jaxtilt.experiments.common.trained import ModelConfig, trained_model
+from jaxtilt.experiments.common.trained import trained_model
+from jaxtilt.models import ModelConfig
 
 CONFIDENCE = 0.95
 

@@ -25,9 +25,11 @@ import jaxtilt as jt
 from jaxtilt.cpu.convolution import convolve
 from jaxtilt.data import Split
 from jaxtilt.experiments.common.bases import fitted_basis
-from jaxtilt.experiments.common.trained import ModelConfig, Recipe, trained_model
+from jaxtilt.experiments.common.trained import trained_model
 from jaxtilt.experiments.measures import fragility
+from jaxtilt.models import ModelConfig
 from jaxtilt.models.blocks import max_pool
+from jaxtilt.training import Recipe
 
 KEY = jax.random.key(0)
 DECODER_STRENGTH = 1024
