@@ -4,7 +4,7 @@ import bisect
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxtilt.auditing import findings
 from jaxtilt.auditing.coverage import Coverage
@@ -52,12 +52,8 @@ def audit(params: PyTree, layer: str, basis: Basis, *, threshold: float = THRESH
 
     suspects, images_needed = np.zeros(len(weights), bool), None
     if score > threshold:
-        rank = np.argsort(findings.removal_order(spectrum, coverage.variances))[:, None]
-
-        def passes(removed: int) -> bool:
-            return _score(np.where(rank < removed, 0, weights)) <= threshold
-
-        needed = bisect.bisect_left(range(len(weights)), True, key=passes)
+        order = findings.removal_order(spectrum, coverage.variances)
+        needed = _fewest_to_remove(weights, order, threshold)
         suspects = findings.suspects(spectrum, coverage.variances, needed)
     elif not coverage.ample:
         seen, unseen = (np.linalg.norm(part, 2) for part in np.split(weights, [coverage.seen]))
@@ -105,6 +101,24 @@ def repair(params: Tree, layer: str, basis: Basis, *, threshold: float = THRESHO
         new += jnp.outer(basis.combine(shares), lost) / (matmul(shares, means) + 1e-6)
     bias = None if found.bias is None else found.bias + lost
     return with_layers(params, Layer(found.name, new.reshape(found.kernel.shape), bias))
+
+
+def _fewest_to_remove(
+    weights: Float[np.ndarray, "m outputs"], order: Int[np.ndarray, " m"], threshold: float
+) -> int:
+    """How many rows, taken in this order, must be zeroed for the layer to pass.
+
+    It may fail again once the rows that it needs are gone too, so the search starts from few.
+    """
+    ranks = np.argsort(order)[:, None]
+
+    def passes(removed: int) -> bool:
+        return _score(np.where(ranks < removed, 0, weights)) <= threshold
+
+    enough = 1
+    while not passes(enough):
+        enough *= 2
+    return bisect.bisect_left(range(enough), True, lo=enough // 2, key=passes)
 
 
 def _score(weights: Float[np.ndarray, "m outputs"]) -> float:

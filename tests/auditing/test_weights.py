@@ -104,3 +104,13 @@ def test_the_figure_is_written(digits, tmp_path):
     tilted = jt.tilt(digits.variables, "Dense_0", digits.basis)
     jt.plot_audit(jt.audit(tilted, "Dense_0", digits.basis), tmp_path / "a.png", (28, 28, 1))
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_layer_that_reads_only_the_leading_components_keeps_them(axes):
+    kernel = np.random.default_rng(0).normal(size=(64, 4)).astype("f")
+    kernel[16:] *= 1e-6
+    kernel[-1] = 100
+    params = {"fc": {"kernel": kernel, "bias": np.zeros(4, "f")}}
+    repaired = jt.repair(params, "fc", axes)["fc"]["kernel"]
+    np.testing.assert_allclose(repaired[:16], kernel[:16])
+    np.testing.assert_array_equal(repaired[-1], 0)

@@ -56,3 +56,18 @@ def test_working_memory_grows_by_few_copies_of_the_images(function, copies):
         return jax.jit(function).lower(images).compile().memory_analysis().temp_size_in_bytes
 
     assert working_bytes(8192) - working_bytes(4096) < copies * 4096 * 32 * 32 * 3 * 4
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit])
+def test_maps_and_folds_take_each_row_once_on_the_host_and_in_a_trace(transform):
+    values = np.arange(21, dtype=np.float32).reshape(7, 3)
+
+    def add(total, batch, left):
+        return total + jnp.where(jnp.arange(len(batch)) < left, batch.sum(1), 0).sum()
+
+    def both(rows):
+        sums = batching.map_images("adding", lambda batch: batch.sum(1), rows)
+        return sums, batching.fold_batches("adding", 4, add, jnp.float32(0), rows)
+
+    sums, total = transform(both)(values)
+    assert (sums.tolist(), total) == (values.sum(1).tolist(), 210)
