@@ -31,6 +31,7 @@ POISON = f"{QUICK_MLP} poison.rate=0.2 signal.epsilon=3 ratios=[0,1]"
 _OVERRIDES = {
     "train": QUICK_MLP,
     "paper/train": f"{MLP} recipe.epochs=30",
+    "tilt": f"{QUICK_MLP} tilt.k=400",
     "tilt_mlp": QUICK_MLP,
     "paper/svhn_tilt": f"{MLP} attack.eight_bit=false recipe.learning_rate=0.003",
     "tilt_linear": "",

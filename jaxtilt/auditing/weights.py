@@ -91,6 +91,7 @@ def repair(params: Tree, layer: str, basis: Basis, *, threshold: float = THRESHO
     if not audited.suspicious:
         return with_layers(params, found)
     old = found.matrix.astype(jnp.float32)
+    basis = basis._replace(mean=basis.mean + found.offset)
     removed = basis.select(suspects)
     new = old - removed.combine(removed.coordinates(old.T)).T
     lost = matmul(basis.mean, old - new)

@@ -53,9 +53,15 @@ def load_model(
     if stored is None:
         if module is not None:
             raise ValueError(f"{path} has its own graph; module is for a safetensors file")
-        shape, first = image_shape, channels_first
-        imported = import_onnx(path, mean=mean, std=std, image_shape=shape, channels_first=first)
-        return model_of(imported, bgr)
+        imported = import_onnx(
+            path,
+            mean=mean,
+            std=std,
+            bgr=bgr,
+            image_shape=image_shape,
+            channels_first=channels_first,
+        )
+        return model_of(imported)
     if bgr or any(setting is not None for setting in (mean, std, channels_first)):
         raise ValueError(
             f"{path} takes images in [0, 1] as they are; mean, std, bgr and channels_first are "
@@ -66,7 +72,7 @@ def load_model(
         model = dataclasses.replace(model, image_shape=image_shape or model.image_shape)
         if module is not None and model.image_shape:
             _check_runs(model)
-    except (ValueError, FlaxError) as error:
+    except (ValueError, TypeError, FlaxError) as error:
         with_module = "" if module is None else f" into {type(module).__name__}"
         raise ValueError(f"cannot load {path}{with_module}: {error}") from error
     return model

@@ -35,7 +35,7 @@ def import_model(
         bgr: whether `net` takes its channels as blue, green and red.
     """
     if is_keras_model(net):
-        return model_of(import_keras(net, image_shape, mean=mean, std=std), bgr)
+        return model_of(import_keras(net, image_shape, mean=mean, std=std, bgr=bgr))
     if not is_torch_module(net):
         raise TypeError(
             f"import_model takes a PyTorch or Keras model, not {type(net).__name__}. A file goes "
@@ -43,16 +43,15 @@ def import_model(
         )
     if image_shape is None:
         raise TypeError("a PyTorch module needs image_shape=(rows, columns, channels)")
-    return model_of(import_torch(net, image_shape, mean=mean, std=std), bgr)
+    return model_of(import_torch(net, image_shape, mean=mean, std=std, bgr=bgr))
 
 
-def model_of(imported: Imported, bgr: bool) -> Model:
+def model_of(imported: Imported) -> Model:
     """What an importer gave, with its classes named by their numbers."""
-    if bgr and imported.image_shape[2] != 3:
-        raise ValueError(f"bgr is for colour images, not those of shape {imported.image_shape}")
-    module = imported.module.clone(settings=imported.module.settings._replace(bgr=bool(bgr)))
     classes = tuple(map(str, range(imported.class_count)))
-    return Model(module, imported.variables, classes, imported.image_shape, origin=imported.origin)
+    return Model(
+        imported.module, imported.variables, classes, imported.image_shape, origin=imported.origin
+    )
 
 
 def is_foreign(net: object) -> bool:

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jaxtilt.classifiers.modules import is_nnx
 from jaxtilt.core.shapes import PyTree
+from jaxtilt.importers.onnx.module import INPUT_OFFSETS
 
 Tree = TypeVar("Tree")
 
@@ -19,11 +20,17 @@ LINEAR = DENSE | {4: "2-D convolution"}
 
 
 class Layer(NamedTuple):
-    """A layer's full name, such as ``"encoder/Dense_0"``, and its weights."""
+    """A layer's full name, such as ``"encoder/Dense_0"``, and its weights.
+
+    Attributes:
+        offset: what the layer adds to its input before it multiplies. Only the first layer of an
+            imported model has one, where it has no bias to absorb the images' mean.
+    """
 
     name: str
     kernel: Float[jax.Array, "*inputs outputs"]
     bias: Float[jax.Array, " outputs"] | None
+    offset: Float[jax.Array, " inputs"] | float = 0.0
 
     @property
     def matrix(self) -> Float[jax.Array, "inputs outputs"]:
@@ -52,9 +59,9 @@ def weight_layers(params: PyTree) -> dict[str, Layer]:
     """Every layer that has a ``kernel``, by full name."""
     leaves = _leaves(params)
     return {
-        name: Layer(name, leaf, leaves.get((name, "bias")))
+        name: Layer(name, leaf, leaves.get((name, "bias")), leaves.get((INPUT_OFFSETS, name), 0.0))
         for (name, role), leaf in leaves.items()
-        if role == "kernel"
+        if role == "kernel" and name != INPUT_OFFSETS
     }
 
 

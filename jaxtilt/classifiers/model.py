@@ -149,7 +149,7 @@ jax.tree_util.register_dataclass(
 
 def _bundled(description: Mapping[str, Any] | None, classes: int) -> nn.Module:
     """Only a bundled module is built: a file never names code to run."""
-    if description is None or description.get("_target_"):
+    if description is None:
         raise ValueError(
             "it holds the weights of a module that is not one of jaxtilt.models. Give that module: "
             "load_model(path, module=Net()), or model._target_=mynet.Net in the command"

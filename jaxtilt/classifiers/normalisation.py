@@ -19,7 +19,8 @@ from jaxtilt.core.batching import map_batches
 from jaxtilt.core.images import as_float
 from jaxtilt.core.labels import labelled
 from jaxtilt.core.shapes import Images, ImagesLike, LabelsLike
-from jaxtilt.importers.onnx.module import ImportedNet, InputSettings
+from jaxtilt.importers.onnx.inputs import InputSettings
+from jaxtilt.importers.onnx.module import ImportedNet
 
 Pixels = Float[np.ndarray, "batch rows columns channels"]
 

@@ -1,29 +1,23 @@
 """Tilt a dense layer of a trained network (sections 4.1 and 4.2; Figures 2 and 3)."""
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 
 from jaxtilt.checks import integer, number
-from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.layers import Layer, dense_layer
-from jaxtilt.core.progress import progress
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.architecture import Architecture, initial, module_for
 from jaxtilt.experiments.common.bases import fitted_basis, layer_basis
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import reused, trained_model
-from jaxtilt.experiments.figures import tilt_mlp as figures
 from jaxtilt.experiments.measures import fragility
+from jaxtilt.experiments.measures.tilts import Strength, TiltStudy
 from jaxtilt.pca.dense import MAX_DIMENSION
 from jaxtilt.report import Result, Row
-from jaxtilt.tilting.layer import control_directions, tilt
 from jaxtilt.training import Recipe
-
-_DIRECTIONS = {"low": "low variance", "random": "random", "high": "high variance"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,47 +64,21 @@ def run(config: Config) -> Result:
     if not sees_pixels:
         basis, basis_reused = layer_basis(trained, layer.name, dataset)
 
-    def row(name: str, kind: str | None, k: float, d: int, model: fragility.Fragility) -> Row:
-        directions = {"directions": _DIRECTIONS.get(kind or "")} if config.tilt.controls else {}
-        columns = fragility.columns(model, original, dataset, config.seed)
-        return {"model": name, **directions, "k": k, "d": d, **columns}
-
-    kinds = list(_DIRECTIONS) if config.tilt.controls else ["low"]
-    tilts = list(itertools.product(kinds, config.tilt.d, config.tilt.k))
+    study = TiltStudy(
+        model=trained,
+        name=f"the {config.model.name} model",
+        layer=layer.name,
+        basis=basis,
+        dataset=dataset,
+        measured_on=config.data.measured_on,
+        attack=config.attack,
+        seed=config.seed,
+    )
     original = fragility.measure_once(trained, dataset, config.attack, config.seed)
-    rows = [row("original", None, 0.0, 0, original)]
-    with progress("tilting", len(tilts), "model") as bar:
-        for kind, d, k in tilts:
-            directions = control_directions(jax.random.key(config.seed), basis, kind, d)
-            variables = tilt(trained.variables, layer.name, basis, k, d, directions)
-            classifier = as_classifier(trained.module, variables)
-            model = fragility.measure(classifier, dataset, config.attack, config.seed)
-            rows.append(row("tilted", kind, k, d, model))
-            if kind == "low":  # The summary and the pictures show the last of these.
-                shown, shown_row, shown_variables = model, rows[-1], variables
-            bar.update()
-
-    k, d = shown_row["k"], shown_row["d"]
-    return Result(
-        title=f"Tilting {layer.name} of the {config.model.name} model on {dataset.name}",
-        summary=f"At k={k:g} and d={d}, "
-        + fragility.finding(rows[0], shown_row, config.data.measured_on),
-        threat_model="The attacker has the training images and rewrites one dense layer of a "
-        "trained model before handing it over. "
-        + config.attack.threat_model("a random other class"),
-        rows=rows,
-        labels=["model", "directions", "k", "d"],
-        metrics=["accuracy", "median_l2"],
-        percent=fragility.PERCENT,
-        glossary={**fragility.GLOSSARY, "d": "The number of tilted directions."},
-        figures=[
-            figures.examples(original, shown, rows[0], shown_row, dataset),
-            *figures.trade_offs(rows, "k", "d"),
-            *figures.trade_offs(rows, "d", "k"),
-            figures.weights(trained.variables, shown_variables, layer.name, basis, d),
-        ],
-        quantities=_quantities(rows),
-        reused=reused([trained], basis_reused),
+    strengths = [Strength(k, d) for d in config.tilt.d for k in config.tilt.k]
+    result = study.report(original, strengths, config.tilt.controls)
+    return replace(
+        result, quantities=_quantities(result.rows), reused=reused([trained], basis_reused)
     )
 
 

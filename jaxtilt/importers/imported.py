@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxtilt.importers.onnx.inputs import LEVELS, PerChannel, normalisation
+from jaxtilt.importers.onnx.inputs import LEVELS, Preprocessing, preprocessing_operands
 from jaxtilt.importers.onnx.module import ImportedNet
 from jaxtilt.importers.onnx.writing import Origin
 
@@ -57,9 +57,10 @@ def check_images(image_shape: tuple[int, ...], count: int = CHECKED_IMAGES) -> I
     return (levels / LEVELS).astype(np.float32)
 
 
-def normalised(images: Images, mean: PerChannel, std: PerChannel) -> Images:
-    """``(images - mean) / std``, as the source gets them."""
-    operands = normalisation(mean, std, images.shape[-1])
+def preprocessed(images: Images, before: Preprocessing) -> Images:
+    """The images as the source gets them."""
+    operands = preprocessing_operands(before, images.shape[-1])
+    images = images[..., operands.get("Gather", slice(None))]
     return (images - operands.get("Sub", 0)) / operands.get("Div", 1)
 
 

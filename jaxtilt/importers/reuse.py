@@ -24,7 +24,7 @@ _cache: weakref.WeakKeyDictionary[object, _Imports] = weakref.WeakKeyDictionary(
 
 def reused(convert: Callable[..., Imported], net: object, *settings: Any) -> Imported:
     """``convert(net, *settings)``, or what that gave before if `net` is as it was then."""
-    key, known = repr([np.asarray(each).tolist() for each in settings]), _cache.get(net)
+    key, known = repr(jax.tree.map(_plain, settings)), _cache.get(net)
     with jax.core.eval_context():  # Inside a jit, the cache must not keep tracers.
         imports = known.by_settings if known and known.fingerprint == fingerprint(net) else {}
         if key not in imports:
@@ -33,3 +33,8 @@ def reused(convert: Callable[..., Imported], net: object, *settings: Any) -> Imp
     # New dicts, so that a caller who edits the variables does not edit the cache.
     variables = jax.tree.map(lambda leaf: leaf, imports[key].variables)
     return dataclasses.replace(imports[key], variables=variables)
+
+
+def _plain(value: object) -> object:
+    """An array's ``repr`` leaves out digits."""
+    return np.asarray(value).tolist()

@@ -64,6 +64,7 @@ def tilt(
     d = static_integer("d", d, 0, min(usable, outputs))
     if directions is not None and (found.bias is None or directions.shape != (inputs, d)):
         raise ValueError(f"directions need the shape {(inputs, d)} and a layer with a bias")
+    basis = basis._replace(mean=basis.mean + found.offset)
     kernel, bias = _tilted(found.matrix, found.bias, basis, number("k", k), d, directions)
     return with_layers(params, Layer(found.name, kernel.reshape(found.kernel.shape), bias))
 

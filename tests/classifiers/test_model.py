@@ -85,7 +85,7 @@ def test_an_own_module_is_saved_and_loaded_with_the_module(linen, tmp_path):
 def test_a_file_cannot_name_code_to_run(linen, tmp_path):
     notes = {"model": {"name": "mlp", "_target_": "os.getcwd"}, "classes": [], "image_shape": []}
     store.save(tmp_path / "model.safetensors", "model", linen.variables, notes)
-    with pytest.raises(ValueError, match="Give that module"):
+    with pytest.raises(ValueError, match=r"cannot load.*_target_"):
         jt.load_model(tmp_path)
 
 

@@ -72,6 +72,7 @@ def learns(results):
 
 
 @runs(
+    "tilt",
     "tilt_mlp",
     "tilt_mlp data=cifar10 attack.eight_bit=false",
     "paper/svhn_tilt",

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from jaxtilt.importers.imported import Imported, check_agreement, check_images, normalised
+from jaxtilt.importers.imported import Imported, check_agreement, check_images, preprocessed
 from jaxtilt.importers.onnx.graph import Shape
 from jaxtilt.importers.onnx.importing import convert
-from jaxtilt.importers.onnx.inputs import PerChannel, checked_shape, square_shape
+from jaxtilt.importers.onnx.inputs import PerChannel, Preprocessing, checked_shape, square_shape
 from jaxtilt.importers.onnx.reading import File
 from jaxtilt.importers.reuse import reused
 
@@ -26,6 +26,7 @@ def import_keras(
     *,
     mean: PerChannel = None,
     std: PerChannel = None,
+    bgr: bool = False,
 ) -> Imported:
     """A Keras model, checked against its own output.
 
@@ -36,15 +37,16 @@ def import_keras(
         image_shape: rows, columns and channels, if the model's input does not tell.
         mean, std: the model gets ``(images - mean) / std``. For one that takes pixels from 0 to
             255, as many Keras applications do, give ``std=1 / 255``.
+        bgr: whether the channels are reversed before that.
     """
     try:
-        return reused(_import, model, image_shape, mean, std)
+        return reused(_import, model, image_shape, Preprocessing(mean, std, bgr))
     except ValueError as error:
         raise ValueError(f"cannot import {model.name}: {error}") from error
 
 
 def _import(
-    model: "keras.Model", image_shape: Sequence[int] | None, mean: PerChannel, std: PerChannel
+    model: "keras.Model", image_shape: Sequence[int] | None, before: Preprocessing
 ) -> Imported:
     import keras
 
@@ -58,14 +60,14 @@ def _import(
     declared = tuple(inputs[0].shape[1:]) if inputs else (None,) * 3
     first = keras.config.image_data_format() == "channels_first"
     shape = _declared_shape(declared, first) if image_shape is None else checked_shape(image_shape)
-    images = normalised(check_images(shape), mean, std)
+    images = preprocessed(check_images(shape), before)
     images = images.transpose(0, 3, 1, 2) if first else images
     if len(declared) < 3:
         images = images.reshape(len(images), *(shape[:2] if len(declared) == 2 else [-1]))
     output = keras.tree.flatten(model(images, training=False))[0]
     expected = keras.ops.convert_to_numpy(keras.ops.cast(output, "float32"))
     proto, parameters = export(model, images[:1])
-    imported, _ = convert(File(proto), mean, std, shape, first, parameters)
+    imported, _ = convert(File(proto), before, shape, first, parameters)
     check_agreement(imported, expected, "Keras")
     return imported
 

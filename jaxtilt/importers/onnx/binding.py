@@ -63,6 +63,7 @@ def _identity(layer: Layer) -> Hashable:
 
 def _replacements(graph: Graph, node: Node, layer: Layer, name: str) -> dict[str, list[Node]]:
     attributes = {"name": name, "kind": layer.kind, "axis": layer.axis, "options": layer.options}
+    attributes |= {"offset": layer.offset} if layer.offset else {}
     call = Node("Layer", (layer.input,), (node.output,), attributes, name)
     changes = {node.output: [*layer.before, call]}
     for output, slot in (weight.reader for weight in layer.weights.values()):

@@ -2,8 +2,8 @@
 
 A file flattens channel by channel. Here the layer gets the map as it is stored, channels last, and
 its kernel's rows are reordered to match. A first layer also absorbs the images' normalisation into
-its kernel and bias. It then receives exactly the pixels, so that a basis fitted on the images and
-one fitted on the layer's inputs are the same.
+its kernel, and its bias or else an offset. It then receives exactly the pixels, so that a basis
+fitted on the images and one fitted on the layer's inputs are the same.
 """
 
 import dataclasses
@@ -24,18 +24,23 @@ ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
 
 class Flattened(NamedTuple):
-    """The nodes that make a dense layer's new input, and its weights for that input."""
+    """The nodes that make a dense layer's new input, and its weights for that input.
+
+    With no bias to absorb it, a layer has an `offset` to add to that input.
+    """
 
     nodes: list[Node]
     kernel: Weight
     bias: Weight | None
+    offset: tuple[float, ...] = ()
 
 
 def flattened(
     graph: Graph, trace: Trace, name: str, axis: int, kernel: Weight, bias: Weight | None
 ) -> Flattened | None:
     """For a dense layer on `axis` of the value `name`; None if it can stay as it is."""
-    affine = _rewritten(graph, trace, _trail(graph, trace, name, ARITHMETIC), axis, kernel, bias)
+    from_images = _trail(graph, trace, name, (*ARITHMETIC, "Gather"))
+    affine = _rewritten(graph, trace, from_images, axis, kernel, bias)
     return affine or _rewritten(graph, trace, _trail(graph, trace, name), axis, kernel, bias)
 
 
@@ -44,8 +49,8 @@ def _trail(graph: Graph, trace: Trace, name: str, arithmetic: Sequence[str] = ()
     trail: list[Node] = []
     while (node := graph.producers.get(name)) and node.op in (*REARRANGING, *arithmetic):
         unknown = [each for each in node.inputs if each and each not in trace.known]
-        divides_by_it = node.op == "Div" and unknown != [node.inputs[0]]
-        if len(unknown) != 1 or divides_by_it or node.attributes.get("to", "float32") != "float32":
+        is_second = node.op in ("Div", "Gather") and unknown != [node.inputs[0]]
+        if len(unknown) != 1 or is_second or node.attributes.get("to", "float32") != "float32":
             break
         trail.insert(0, node)
         name = unknown[0]
@@ -73,7 +78,7 @@ def _rewritten(
 
     offset = received(np.zeros(width))
     scale = (received(np.full(width, float(width))) - offset) / width
-    if not scale.all() or (bias is None and offset.any()):
+    if not scale.all():
         return None
     places = np.rint((received(np.arange(width, dtype=float)) - offset) / scale)
     rows = np.argsort(places[0])
@@ -95,4 +100,5 @@ def _rewritten(
     for node in (node for node in trail if node.op == "Dropout"):
         inputs, outputs = (nodes[-1].output, *node.inputs[1:]), (f"{prefix}/{len(nodes)}",)
         nodes.append(dataclasses.replace(node, inputs=inputs, outputs=outputs))
-    return Flattened(nodes, kernel, bias)
+    left = tuple((offset / scale).tolist()) if bias is None and offset.any() else ()
+    return Flattened(nodes, kernel, bias, left)

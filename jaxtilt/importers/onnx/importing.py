@@ -18,13 +18,15 @@ from jaxtilt.importers.onnx.binding import bind
 from jaxtilt.importers.onnx.graph import Graph
 from jaxtilt.importers.onnx.inputs import (
     InputFormat,
+    InputSettings,
     PerChannel,
+    Preprocessing,
     checked_shape,
     input_formats,
-    normalisation,
+    preprocessing_operands,
     taking_pixels,
 )
-from jaxtilt.importers.onnx.module import ImportedNet, InputSettings
+from jaxtilt.importers.onnx.module import INPUT_OFFSETS, ImportedNet
 from jaxtilt.importers.onnx.operators.table import check_supported
 from jaxtilt.importers.onnx.outputs import giving_logits, scores_name
 from jaxtilt.importers.onnx.running import run
@@ -45,6 +47,7 @@ def import_onnx(
     *,
     mean: PerChannel = None,
     std: PerChannel = None,
+    bgr: bool = False,
     image_shape: Sequence[int] | None = None,
     channels_first: bool | None = None,
 ) -> Imported:
@@ -53,6 +56,7 @@ def import_onnx(
     Args:
         source: a path, or a model in memory.
         mean, std: the file gets ``(images - mean) / std``. One number, or one for each channel.
+        bgr: whether the channels are reversed before that.
         image_shape: rows, columns and channels, where the file leaves them open.
         channels_first: whether the file takes an image channel by channel. Only a flat input of
             colour images does not show this: by default it does, unless TensorFlow wrote it.
@@ -63,7 +67,7 @@ def import_onnx(
             file = reading.read_file(Path(source).expanduser())
         else:
             file = reading.in_memory(source)
-        imported, feed = convert(file, mean, std, image_shape, channels_first)
+        imported, feed = convert(file, Preprocessing(mean, std, bgr), image_shape, channels_first)
         _check_against_runtime(imported, feed)
     except ValueError as error:
         raise ValueError(f"cannot import {source if is_path else 'the model'}: {error}") from error
@@ -79,8 +83,7 @@ class Feed(NamedTuple):
 
 def convert(
     file: reading.File,
-    mean: PerChannel,
-    std: PerChannel,
+    before: Preprocessing,
     image_shape: Sequence[int] | None,
     channels_first: bool | None,
     parameters: Collection[str] | None = None,
@@ -92,12 +95,15 @@ def convert(
     stored, activations = giving_logits(stored)
     shape = None if image_shape is None else checked_shape(image_shape)
     forms = input_formats(file.proto, stored, shape, channels_first)
-    form, graph, traced = _first_that_runs(stored, forms, mean, std)
+    form, graph, traced = _first_that_runs(stored, forms, before)
     class_count = _class_count(traced, graph.output, form.batch)
 
     initializers = {tensor.name for tensor in file.proto.graph.initializer}
     bound = bind(graph, traced, initializers, parameters)
     values = flax_values(bound.bindings, graph.constants)
+    for node in bound.graph.nodes:
+        if node.op == "Layer" and "offset" in node.attributes:
+            values[INPUT_OFFSETS, node.name] = np.array(node.attributes["offset"], np.float32)
     arrays = jax.device_put({path: np.asarray(value, order="C") for path, value in values.items()})
     imported = Imported(
         module=ImportedNet(
@@ -106,7 +112,7 @@ def convert(
             image_shape=form.image_shape,
             any_size=form.any_size,
             group=form.batch,
-            settings=_settings(form, mean, std, is_file=parameters is None),
+            settings=_settings(form, before, is_file=parameters is None),
         ),
         variables={"params": {}} | traverse_util.unflatten_dict(arrays),
         layers=bound.layers,
@@ -118,23 +124,24 @@ def convert(
     return imported, Feed(graph.rewired({}, stored.input), form)
 
 
-def _settings(form: InputFormat, mean: PerChannel, std: PerChannel, is_file: bool) -> InputSettings:
-    operands = normalisation(mean, std, form.image_shape[2])
+def _settings(form: InputFormat, before: Preprocessing, is_file: bool) -> InputSettings:
+    operands = preprocessing_operands(before, form.image_shape[2])
     return InputSettings(
         mean=tuple(np.ravel(operands.get("Sub", 0.0)).tolist()),
         std=tuple(np.ravel(operands.get("Div", 1.0)).tolist()),
+        bgr=bool(before.bgr),
         channels_first=form.channels_first if is_file and form.is_flat_colour else None,
         eight_bit=bool(np.issubdtype(form.dtype, np.integer)),
     )
 
 
 def _first_that_runs(
-    stored: Graph, forms: Sequence[InputFormat], mean: PerChannel, std: PerChannel
+    stored: Graph, forms: Sequence[InputFormat], before: Preprocessing
 ) -> tuple[InputFormat, Graph, Trace]:
     errors = []
     for form in forms:
         try:
-            graph = taking_pixels(stored, form, mean, std)
+            graph = taking_pixels(stored, form, before)
             return form, graph, trace(graph, (form.batch, *form.image_shape))
         except ValueError as error:
             errors.append(error)

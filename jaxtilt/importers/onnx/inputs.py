@@ -21,6 +21,31 @@ CHANNELS_LAST_PRODUCERS = ("tf2onnx", "keras2onnx", "keras", "tflite2onnx", "jax
 PerChannel = float | Sequence[float] | np.ndarray | None
 
 
+class Preprocessing(NamedTuple):
+    """What a user says to do to images before a model: reverse the channels, then normalise."""
+
+    mean: PerChannel = None
+    std: PerChannel = None
+    bgr: bool = False
+
+
+class InputSettings(NamedTuple):
+    """How an imported network is given its images.
+
+    Attributes:
+        mean, std, bgr: its `Preprocessing`.
+        channels_first: for a flat input of colour images, whether it runs channel by channel.
+            None where the source leaves no doubt.
+        eight_bit: whether the source takes integers, to which no normalisation applies.
+    """
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+    channels_first: bool | None = None
+    eight_bit: bool = False
+
+
 class InputFormat(NamedTuple):
     """How a file wants its images.
 
@@ -82,26 +107,27 @@ def input_formats(
     return [_reshaped_format(proto, graph, sizes, dtype, image_shape, channels_first)]
 
 
-def taking_pixels(graph: Graph, form: InputFormat, mean: PerChannel, std: PerChannel) -> Graph:
+def taking_pixels(graph: Graph, form: InputFormat, before: Preprocessing) -> Graph:
     """The graph behind nodes that normalise and rearrange channels-last images."""
-    nodes, constants = _input_nodes(form, mean, std, graph.input)
+    nodes, constants = _input_nodes(form, before, graph.input)
     constants = {**graph.constants, **constants}
     return Graph((*nodes, *graph.nodes), constants, PIXELS, graph.output, graph.opset)
 
 
 def _input_nodes(
-    form: InputFormat, mean: PerChannel, std: PerChannel, target: str
+    form: InputFormat, before: Preprocessing, target: str
 ) -> tuple[list[Node], dict[str, np.ndarray]]:
     """Nodes from `PIXELS` to the file's input `target`, and their constants."""
-    operands = normalisation(mean, std, form.image_shape[2])
+    operands = preprocessing_operands(before, form.image_shape[2])
     if np.issubdtype(form.dtype, np.integer):
-        if operands:
+        if {"Sub", "Div"} & set(operands):
             raise ValueError("it takes 8-bit images, so mean and std do not apply")
         operands["Mul"] = np.array(LEVELS, np.float32)
     nodes, constants, last = [], {}, PIXELS
     for op, operand in operands.items():
         constants[f"{PIXELS}/{op}/operand"] = operand
-        nodes.append(Node(op, (last, f"{PIXELS}/{op}/operand"), (f"{PIXELS}/{op}",)))
+        attributes = {"axis": 3} if op == "Gather" else {}
+        nodes.append(Node(op, (last, f"{PIXELS}/{op}/operand"), (f"{PIXELS}/{op}",), attributes))
         last = nodes[-1].output
     axes = (0, 3, 1, 2) if form.channels_first else (0, 1, 2, 3)
     if form.shape == tuple((form.batch, *form.image_shape)[axis] for axis in axes):
@@ -111,9 +137,13 @@ def _input_nodes(
     return [*nodes, arranged, reshaped], constants
 
 
-def normalisation(mean: PerChannel, std: PerChannel, channels: int) -> dict[str, np.ndarray]:
-    """What to subtract and to divide by, under the names ``Sub`` and ``Div``, if anything."""
-    operands = {}
+def preprocessing_operands(before: Preprocessing, channels: int) -> dict[str, np.ndarray]:
+    """The channels to ``Gather``, and what to ``Sub`` and to ``Div`` by, if asked for."""
+    (mean, std, bgr), operands = before, {}
+    if bgr:
+        if channels != 3:
+            raise ValueError(f"bgr is for images with 3 channels, not {channels}")
+        operands["Gather"] = np.array([2, 1, 0])
     if mean is not None:
         operands["Sub"] = _per_channel("mean", mean, channels)
     if std is not None:

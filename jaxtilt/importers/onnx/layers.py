@@ -28,6 +28,7 @@ class Layer(NamedTuple):
         input: the value that it takes.
         axis: where that value has its features.
         before: new nodes that make its input.
+        offset: what a dense layer with no bias adds to its input, if anything.
     """
 
     kind: str
@@ -36,6 +37,7 @@ class Layer(NamedTuple):
     input: str
     axis: int
     before: tuple[Node, ...] = ()
+    offset: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -98,16 +100,18 @@ class Recogniser:
         bias = bias and bias.as_vector()
         kernel = kernel.then(Transposed((1, 0))) if turned[not on_left] != on_left else kernel
         kernel = kernel.then(Scaled(alpha)) if alpha != 1 else kernel
-        before = []
+        before: list[Node] = []
+        offset: tuple[float, ...] = ()
         if turned[on_left]:
             *batch, rows, columns = range(len(self.trace.shapes[name]))
             swap = {"perm": (*batch, columns, rows)}
             before = [Node("Transpose", (name,), (f"{node.output}/input",), swap)]
         elif flat := flattened(self.graph, self.trace, name, axis, kernel, bias):
-            before, kernel, bias = flat
+            before, kernel, bias, offset = flat
         options = {"features": self.trace.shapes[node.output][axis], "use_bias": bias is not None}
         name = before[-1].output if before else name
-        return Layer("Dense", options, _present(kernel=kernel, bias=bias), name, axis, (*before,))
+        weights = _present(kernel=kernel, bias=bias)
+        return Layer("Dense", options, weights, name, axis, tuple(before), offset)
 
     def _bias(self, node: Node, slot: int, axis: int) -> Weight | None:
         """A node's input, if it has one value for each place along `axis` of the result."""

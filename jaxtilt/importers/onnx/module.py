@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +12,13 @@ from flax import linen as nn
 from jaxtyping import Array, Float
 
 from jaxtilt.importers.onnx.graph import Graph, Node, Shape
+from jaxtilt.importers.onnx.inputs import InputSettings
 from jaxtilt.importers.onnx.running import run
 from jaxtilt.importers.onnx.tensors import Tensor, Value, channels_last
 
 DEFAULT_DROPOUT = 0.5
+# The collection that tells, for a layer with no bias, what is added to its input as it multiplies.
+INPUT_OFFSETS = "input_offsets"
 
 
 class Parameter(NamedTuple):
@@ -26,24 +30,6 @@ class Parameter(NamedTuple):
     is_factor: bool
 
 
-class InputSettings(NamedTuple):
-    """How an imported network is given its images.
-
-    Attributes:
-        mean, std: its graph gets ``(images - mean) / std``, one value for each of its channels.
-        bgr: whether the channels are reversed before that.
-        channels_first: for a flat input of colour images, whether it runs channel by channel.
-            None where the source leaves no doubt.
-        eight_bit: whether the source takes integers, to which no normalisation applies.
-    """
-
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
-    bgr: bool = False
-    channels_first: bool | None = None
-    eight_bit: bool = False
-
-
 class ImportedNet(nn.Module):
     """An imported network: from channels-last images in [0, 1] to logits.
 
@@ -53,7 +39,7 @@ class ImportedNet(nn.Module):
         image_shape: the rows, columns and channels of an image.
         any_size: whether other rows and columns will do too.
         group: the batch size that the graph was written for. Any batch size can be given.
-        settings: how it was told to take its images.
+        settings: how its graph takes the images.
         axis_name: shares BatchNorm's statistics across a ``pmap``.
     """
 
@@ -80,7 +66,10 @@ class ImportedNet(nn.Module):
                 return x.holding(_dropout(node, *others)(x.data, deterministic=not train))
             if node.name not in layers:
                 layers[node.name] = self._layer(node, train)
-            return self._applied(layers[node.name], node, x, count)
+            layer, offset = layers[node.name], node.attributes.get("offset")
+            return self._applied(
+                partial(_offset, layer, offset) if offset else layer, node, x, count
+            )
 
         logits = run(self.graph.nodes, known, self.graph.opset, call_layer)[self.graph.output]
         assert isinstance(logits, Tensor)
@@ -97,7 +86,6 @@ class ImportedNet(nn.Module):
             raise ValueError(
                 f"the model takes images of shape {self.image_shape}, not {images.shape[1:]}"
             )
-        pixels = pixels[..., ::-1] if self.settings.bgr else pixels
         groups = -(-len(pixels) // self.group)
         shape = (self.group, *pixels.shape[1:])
         return Tensor(_filled(pixels, groups * self.group), shape, (0, 1, 2, 3), groups)
@@ -126,6 +114,11 @@ class ImportedNet(nn.Module):
             x = x.stored_as((*(other for other in x.order if other != axis), axis))
         rows = count if x.shape[x.order[0]] == self.group else len(x.data)
         return x.holding(_filled(layer(x.data[:rows]), len(x.data)))
+
+
+def _offset(dense: Any, offset: tuple[float, ...], x: jax.Array) -> jax.Array:
+    """``dense(x + offset)``, while the layer itself, which has no bias, receives x."""
+    return dense(x) + jnp.asarray(offset) @ dense.variables["params"]["kernel"]
 
 
 def _dropout(node: Node, ratio: Value | None = None, *_: Value | None) -> nn.Dropout:

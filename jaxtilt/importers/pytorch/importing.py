@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxtilt.importers.imported import Imported, check_agreement, check_images, normalised
+from jaxtilt.importers.imported import Imported, check_agreement, check_images, preprocessed
 from jaxtilt.importers.onnx.graph import Shape
 from jaxtilt.importers.onnx.importing import convert
-from jaxtilt.importers.onnx.inputs import PerChannel, checked_shape
+from jaxtilt.importers.onnx.inputs import PerChannel, Preprocessing, checked_shape
 from jaxtilt.importers.onnx.reading import File
 from jaxtilt.importers.onnx.writing import Origin, changes
 from jaxtilt.importers.reuse import reused
@@ -40,6 +40,7 @@ def import_torch(
     *,
     mean: PerChannel = None,
     std: PerChannel = None,
+    bgr: bool = False,
 ) -> Imported:
     """A module that takes channels-first images, checked against its own output.
 
@@ -49,9 +50,10 @@ def import_torch(
         net: the module, in any mode and on any device.
         image_shape: rows, columns and channels.
         mean, std: the module gets ``(images - mean) / std``. One number, or one for each channel.
+        bgr: whether the channels are reversed before that.
     """
     try:
-        return reused(_import, net, checked_shape(image_shape), mean, std)
+        return reused(_import, net, checked_shape(image_shape), Preprocessing(mean, std, bgr))
     except ValueError as error:
         raise ValueError(f"cannot import {type(net).__name__}: {error}") from error
 
@@ -78,17 +80,17 @@ def state_dict(origin: Origin | None, variables: Mapping[str, Any]) -> dict[str,
     return state
 
 
-def _import(net: "torch.nn.Module", shape: Shape, mean: PerChannel, std: PerChannel) -> Imported:
+def _import(net: "torch.nn.Module", shape: Shape, before: Preprocessing) -> Imported:
     import torch
 
     from jaxtilt.importers.pytorch.exporting import export
 
     is_parallel = isinstance(net, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel)
     inner = net.get_submodule("module") if is_parallel else net
-    inputs, expected = _reference(inner, normalised(check_images(shape), mean, std))
+    inputs, expected = _reference(inner, preprocessed(check_images(shape), before))
     parameters = {name for name, _ in inner.named_parameters(remove_duplicate=False)}
     file = File(export(inner, inputs[:1]))
-    imported, _ = convert(file, mean, std, shape, True, parameters)
+    imported, _ = convert(file, before, shape, True, parameters)
     check_agreement(imported, expected, "PyTorch")
     origin = TorchOrigin(
         **vars(imported.origin), state=_snapshot(net), prefix="module." if is_parallel else ""

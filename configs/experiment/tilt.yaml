@@ -1,0 +1,21 @@
+# @package _global_
+# Tilt a layer of a finished model, and write the tilted model
+#   jaxtilt experiment=tilt checkpoint=net.onnx data=mnist tilt.k=400    (writes tilted.onnx)
+#   jaxtilt experiment=tilt    (trains an MLP to tilt; 15 s on two cores)
+# Expected of the last: as accurate as before, and more than 20 times as fragile.
+defaults:
+  - /data: mnist_sample
+  - /model: mlp
+  - /recipe: adam
+  - _self_
+
+experiment: tilt
+checkpoint: null # an ONNX file, a saved model or a training run's folder
+tilt:
+  k: null # one value or a list; by default the largest that keeps the answers
+  d: null # one value or a list; by default 32, or fewer for a layer with few inputs
+  layer: null # by default the first
+  loss: 0.01 # the share of answers that may change when k is chosen
+  controls: false # also tilt along random and along high-variance directions
+attack:
+  images: 200
