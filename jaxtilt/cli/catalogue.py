@@ -4,7 +4,7 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package, a checkout beside it.
-CONFIGS = next(path for root in (_PACKAGE, _PACKAGE.parent) if (path := root / "configs").is_dir())
+CONFIGS = next(filter(Path.is_dir, (_PACKAGE / "configs", _PACKAGE.parent / "configs")))
 
 _USAGE = """\
 Make image classifiers fragile along low-variance directions, and measure it.

@@ -6,9 +6,9 @@ import os
 import re
 import warnings
 import zlib
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -63,7 +63,9 @@ def _remove_unstamped(folder: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def _show_or_mend(show: Any, message: Warning | str, *details: Any, **keywords: Any) -> None:
+def _show_or_mend(
+    show: Callable[..., None], message: Warning | str, *details: object, **keywords: object
+) -> None:
     """JAX compiles again what it cannot read, but replaces the file only if that is gone."""
     unreadable = re.match(_UNREADABLE, str(message))
     if unreadable is None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxtilt.core.pixel_range import check_channels_last, in_range, on_grid
 
-_CHUNK = 1 << 18  # Values converted at a time, so that temporaries stay in the processor's cache.
+_CHUNK = 2**18  # Values converted at a time, so that temporaries stay in the processor's cache.
 
 
 def as_images(array: np.ndarray) -> np.ndarray:

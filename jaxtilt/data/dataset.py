@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int, Shaped
 
 _MOST_LISTED = 20
 
@@ -16,13 +17,12 @@ class Split(NamedTuple):
     """Images and their labels.
 
     Attributes:
-        images: Shape (N, H, W, C), C-contiguous. uint8, or float32 in [0, 1] for floats that
-            8 bits cannot hold.
-        labels: Shape (N,), int32 indices into the data set's classes.
+        images: C-contiguous uint8, or float32 in [0, 1] for floats that 8 bits cannot hold.
+        labels: int32 indices into the data set's classes.
     """
 
-    images: np.ndarray
-    labels: np.ndarray
+    images: Shaped[np.ndarray, "count rows columns channels"]
+    labels: Int[np.ndarray, " count"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from flax import linen as nn
 from flax.errors import FlaxError
 
 from jaxtilt.checks import integer, number
-from jaxtilt.classifiers.adapters import as_classifier
+from jaxtilt.classifiers.adapters import Classifier, as_classifier
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.core.images import as_float, flatten
 from jaxtilt.core.shapes import Key
@@ -78,7 +78,7 @@ def run(config: Config) -> Result:
     images = np.asarray(as_float(sample[predict(trained.classifier, sample).argmax(-1) != target]))
     if not len(images):
         raise ValueError("every attacked image is in the target class; raise attack.images.")
-    classifiers = [(0.0, trained.classifier)]
+    classifiers: list[tuple[float, Classifier]] = [(0.0, trained.classifier)]
     for k in config.tilt.k:
         variables = pixel_backdoor(trained.variables, k, index, target)
         classifiers.append((k, as_classifier(wider, variables)))

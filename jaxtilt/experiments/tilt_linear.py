@@ -55,6 +55,7 @@ def run(config: Config) -> Result:
     basis, basis_reused = fitted_basis(dataset)
     trained = trained_model(ModelConfig(name="linear"), config.recipe, dataset, config.seed)
     layer = dense_layer(trained.variables, "Dense_0")
+    assert layer.bias is not None
 
     # The attacked images of each class, led by the one whose confidence is the model's median.
     scores = predict(trained.classifier, dataset.test.images)[:, 1]

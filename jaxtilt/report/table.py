@@ -9,7 +9,7 @@ import numpy as np
 from jaxtilt.report.result import Result, Row
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """A Python value in place of a NumPy or JAX scalar."""
     return np.asarray(value).item() if hasattr(value, "dtype") else value
 

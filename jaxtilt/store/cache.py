@@ -7,7 +7,6 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import filelock
 import jax
@@ -15,6 +14,7 @@ import numpy as np
 import platformdirs
 
 from jaxtilt.core.devices import from_first_process
+from jaxtilt.core.shapes import PyTree
 from jaxtilt.store import files
 
 _logger = logging.getLogger(__name__)
@@ -27,7 +27,9 @@ def cache_dir() -> Path:
 
 
 @contextlib.contextmanager
-def cache_entry(group: str, settings: Mapping[str, Any], arrays: Any = None) -> Iterator[Path]:
+def cache_entry(
+    group: str, settings: Mapping[str, object], arrays: PyTree = None
+) -> Iterator[Path]:
     """Lock and yield the folder for what these settings and arrays make.
 
     A parallel job that wants the same entry waits, and then finds it filled. A read-only cache
@@ -58,7 +60,7 @@ def fetch(path: Path, kind: str) -> files.Stored | None:
 
 
 @contextlib.contextmanager
-def _claimed(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
+def _claimed(folder: Path, settings: Mapping[str, object]) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock")
     try:

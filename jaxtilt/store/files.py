@@ -20,7 +20,11 @@ import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
+from jaxtilt.core.shapes import PyTree
+
 FORMAT = 1
+# Stands for a slash within one key, as WeightNorm's variables have. A plain one parts two keys.
+_SLASH = "%2F"
 _KINDS = dict(F="float", BF="bfloat", I="int", U="uint", C="complex", BOOL="bool")
 ONNX = "an ONNX file"
 # How the files of other libraries begin.
@@ -42,14 +46,17 @@ class ForeignFileError(ValueError):
 class Stored(NamedTuple):
     """A file's arrays, as nested dicts, and its notes."""
 
-    arrays: dict[str, Any]
+    arrays: dict[str, PyTree]
     notes: dict[str, Any]
 
 
-def save(path: str | Path, kind: str, tree: Any, notes: Mapping[str, Any] | None = None) -> None:
+def save(
+    path: str | Path, kind: str, tree: PyTree, notes: Mapping[str, object] | None = None
+) -> None:
     """Write a pytree of arrays. Across hosts, only the first process writes."""
     # safetensors reads the raw buffer, and would scramble an array that is not in C order.
-    arrays = {name: np.asarray(leaf, order="C") for name, leaf in named(tree).items()}
+    leaves = jax.tree.leaves_with_path(tree)
+    arrays = {_stored_name(place): np.asarray(leaf, order="C") for place, leaf in leaves}
     header = {"format": str(FORMAT), "kind": kind, "notes": json.dumps(notes or {})}
     header["crc32"] = _checksum(arrays, header["notes"])
     write_atomically(path, safetensors.numpy.save(arrays, header))
@@ -60,7 +67,7 @@ def load(path: str | Path, *kinds: str) -> Stored:
     return parse(Path(path).expanduser().read_bytes(), path, *kinds)
 
 
-def restore(template: Any, arrays: dict[str, Any]) -> Any:
+def restore(template: PyTree, arrays: dict[str, PyTree]) -> PyTree:
     """Loaded arrays put back into the structure of the tree that was saved."""
     flat = traverse_util.flatten_dict(arrays, sep="/")
     return jax.tree.unflatten(jax.tree.structure(template), [flat[key] for key in named(template)])
@@ -106,10 +113,11 @@ def parse(content: bytes, path: str | Path, *kinds: str) -> Stored:
     arrays = {name: as_array(**tensor) for name, tensor in tensors}
     if header.get("crc32") != _checksum(arrays, header.get("notes", "")):
         raise ValueError(f"{path} is damaged: its checksum does not match")
-    return Stored(traverse_util.unflatten_dict(arrays, sep="/"), json.loads(header["notes"]))
+    nested = traverse_util.unflatten_dict({_keys(name): array for name, array in arrays.items()})
+    return Stored(nested, json.loads(header["notes"]))
 
 
-def named(tree: Any) -> dict[str, Any]:
+def named(tree: PyTree) -> dict[str, Any]:
     """A pytree's leaves by their paths."""
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
@@ -119,6 +127,15 @@ def as_array(dtype: str, shape: list[int], data: bytes) -> np.ndarray:
     """safetensors writes bfloat16 from NumPy, but its own reader does not know that type."""
     kind = dtype.rstrip("0123456789")
     return np.frombuffer(data, _KINDS[kind] + dtype.removeprefix(kind)).reshape(shape)
+
+
+def _stored_name(place: jax.tree_util.KeyPath) -> str:
+    keys = (jax.tree_util.keystr((key,), simple=True) for key in place)
+    return "/".join(key.replace("/", _SLASH) for key in keys)
+
+
+def _keys(stored_name: str) -> tuple[str, ...]:
+    return tuple(key.replace(_SLASH, "/") for key in stored_name.split("/"))
 
 
 def _checksum(arrays: Mapping[str, np.ndarray], notes: str) -> str:

@@ -7,9 +7,8 @@ decides only how many of them a call takes.
 """
 
 import math
-from typing import Any
 
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
 
 from jaxtilt.core.devices import CALL_SECONDS
 
@@ -20,7 +19,7 @@ OPERATION_SECONDS = 1e-6
 VALUE_SECONDS = 1e-11
 
 
-def guessed_seconds(jaxpr: Any) -> float:
+def guessed_seconds(jaxpr: Jaxpr | ClosedJaxpr) -> float:
     """Roughly how long a program takes on an accelerator. A ``while`` loop may take any time."""
     seconds = 0.0
     for equation in jaxpr.eqns:

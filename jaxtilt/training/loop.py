@@ -12,15 +12,17 @@ import numpy as np
 from flax import linen as nn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import Partial
+from jaxtyping import Int
 
 from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.snapshots import class_count
 from jaxtilt.core import programs
 from jaxtilt.core.devices import AXIS, CALL_SECONDS, Pace, data_mesh, on_cpu, replicate
-from jaxtilt.core.images import Array, as_float, checked
+from jaxtilt.core.images import as_float, checked
 from jaxtilt.core.labels import check_classes, labelled
 from jaxtilt.core.progress import progress
+from jaxtilt.core.shapes import Count, ImagesLike, Key, LabelsLike, PyTree, Scalar
 from jaxtilt.cpu.rewriting import in_loop
 from jaxtilt.training.augmentation import augment
 from jaxtilt.training.blocks import block_length, guessed_seconds
@@ -41,11 +43,11 @@ class Context(NamedTuple):
         model, variables: the model being trained, at its present weights.
     """
 
-    key: jax.Array
-    epoch: jax.Array
-    progress: jax.Array
+    key: Key
+    epoch: Count
+    progress: Scalar
     model: nn.Module
-    variables: dict[str, Any]
+    variables: dict[str, PyTree]
 
 
 Transform = Callable[[Context, Batch], Batch]
@@ -66,16 +68,22 @@ class _Plan:
 
 
 def train(
-    key: jax.Array,
+    key: Key,
     model: nn.Module | Model,
-    images: Array,
-    labels: Array,
+    images: ImagesLike,
+    labels: LabelsLike,
     recipe: Recipe,
     **options: Any,
-) -> dict[str, Any]:
+) -> dict[str, PyTree]:
     """Train a Linen module, or fine-tune a `Model`, and return the variables.
 
-    `options` are those of `epochs`.
+    The loss is that of `train_step`, and `options` are those of `epochs`.
+
+    >>> from jaxtilt.models import Linear
+    >>> images, labels = np.eye(2, dtype=np.float32).reshape(2, 1, 2, 1), np.array([0, 1])
+    >>> variables = train(jax.random.key(0), Linear(2), images, labels, Recipe(epochs=2))
+    >>> np.sign(variables["params"]["Dense_0"]["kernel"]).ravel().tolist()
+    [-1.0, 1.0]
     """
     for state, _ in epochs(key, model, images, labels, recipe, **options):
         variables = state.variables
@@ -83,7 +91,7 @@ def train(
 
 
 def start(
-    key: jax.Array, model: nn.Module | Model, images: Array, recipe: Recipe, variables: Any = None
+    key: Key, model: nn.Module | Model, images: ImagesLike, recipe: Recipe, variables: PyTree = None
 ) -> TrainState:
     """The state before the first step, with fresh weights or, to fine-tune, with `variables`."""
     count, *shape = checked(images).shape
@@ -98,15 +106,15 @@ def start(
 
 
 def epochs(
-    key: jax.Array,
+    key: Key,
     model: nn.Module | Model,
-    images: Array,
-    labels: Array,
+    images: ImagesLike,
+    labels: LabelsLike,
     recipe: Recipe,
     *,
     transform: Transform | None = None,
     state: TrainState | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Iterator[tuple[TrainState, dict[str, float]]]:
     """Train, and yield the state and the metrics after each epoch.
 
@@ -174,18 +182,18 @@ def _traced(
     transform: Transform,
     plan: _Plan,
     classes: int,
-    key: jax.Array,
+    key: Key,
     state: TrainState,
-    images: Array,
+    images: ImagesLike,
 ) -> programs.Program:
     """The transform as it is now, with whatever weights it refers to."""
 
     def apply(
         change: Transform,
-        key: jax.Array,
-        epoch: jax.Array,
-        done: jax.Array,
-        variables: Any,
+        key: Key,
+        epoch: Count,
+        done: Scalar,
+        variables: PyTree,
         batch: Batch,
     ) -> Batch:
         return change(Context(key, epoch, done, plan.model, variables), batch)
@@ -199,7 +207,7 @@ def _traced(
     return programs.program(function, *arguments, owner=transform, derivatives=False)
 
 
-def _order(key: jax.Array, epoch: int, examples: int, recipe: Recipe) -> np.ndarray:
+def _order(key: Key, epoch: int, examples: int, recipe: Recipe) -> np.ndarray:
     """An epoch's indices, a row per step. Those of `examples` or more fill up the last row."""
     seed = [*np.asarray(jax.random.key_data(key)).tolist(), _ORDER, epoch]
     order = np.random.default_rng(seed).permutation(examples).astype(np.int32)
@@ -209,7 +217,7 @@ def _order(key: jax.Array, epoch: int, examples: int, recipe: Recipe) -> np.ndar
 
 
 @partial(jax.jit, static_argnums=0)
-def _start(plan: _Plan, key: Any, images: Any) -> TrainState:
+def _start(plan: _Plan, key: Key, images: ImagesLike) -> TrainState:
     optimizer = plan.recipe.build(plan.examples)
     return init_state(jax.random.fold_in(key, _INIT), plan.model, optimizer, images)
 
@@ -223,11 +231,11 @@ def _steps(
     mesh: Mesh,
     state: TrainState,
     totals: jax.Array,
-    order: jax.Array,
-    wanted: Any,
-    key: jax.Array,
-    images: jax.Array,
-    labels: jax.Array,
+    order: Int[jax.Array, "steps batch"],
+    wanted: Count | int | None,
+    key: Key,
+    images: ImagesLike,
+    labels: LabelsLike,
     transform: programs.Program | None,
 ) -> tuple[TrainState, jax.Array]:
     """About `wanted` more steps of this epoch, and `totals` with theirs added.
@@ -270,7 +278,9 @@ def _steps(
         state, sums = in_loop(step, carry[0], order[carry[0].step % per_epoch])
         return state, carry[1] + jnp.stack(sums)
 
-    def add_block(_: jax.Array, carry: tuple[TrainState, jax.Array]) -> Any:
+    def add_block(
+        _: jax.Array, carry: tuple[TrainState, jax.Array]
+    ) -> tuple[TrainState, jax.Array]:
         return jax.lax.fori_loop(0, block, add, carry)
 
     block = 1
@@ -278,11 +288,12 @@ def _steps(
         seconds = guessed_seconds(step.trace(state, order[0]).jaxpr) / mesh.size
         block = block_length(seconds, per_epoch)
         wanted = int(CALL_SECONDS / seconds) if wanted is None else wanted
+    assert wanted is not None  # A CPU is always told.
     blocks = jnp.clip(wanted, block, per_epoch - state.step % per_epoch) // block
     result = jax.lax.fori_loop(0, blocks, add_block if block > 1 else add, (state, totals))
     return jax.lax.with_sharding_constraint(result, NamedSharding(mesh, PartitionSpec()))
 
 
 @jax.jit
-def _finite(tree: Any) -> jax.Array:
+def _finite(tree: PyTree) -> jax.Array:
     return jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(tree)))

@@ -1,14 +1,16 @@
 """Calling a Linen model in training mode, and refusing one that stays in evaluation mode."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 from flax import linen as nn
+from flax.linen.module import InterceptorContext
 
 from jaxtilt.classifiers.modes import in_mode, unknown_switches
+from jaxtilt.core.shapes import Images, ImagesLike, Key, PyTree
 
 
-def require_linen(model: Any) -> None:
+def require_linen(model: object) -> None:
     """Refuse an NNX module or a function."""
     if not isinstance(model, nn.Module):
         raise TypeError(
@@ -18,8 +20,8 @@ def require_linen(model: Any) -> None:
 
 
 def apply_in_training(
-    key: jax.Array, model: nn.Module, variables: dict[str, Any], images: jax.Array
-) -> tuple[Any, dict[str, Any]]:
+    key: Key, model: nn.Module, variables: dict[str, PyTree], images: Images
+) -> tuple[PyTree, dict[str, PyTree]]:
     """The model's output, and its collections other than ``params`` as the call leaves them."""
     # Flax draws from "params" for any stream that it is not given.
     rngs = {"dropout": key, "params": jax.random.fold_in(key, 1)}
@@ -31,7 +33,7 @@ def apply_in_training(
     return output, {name: old[name] if name in grown else new[name] for name in old}
 
 
-def check_mode(model: nn.Module, variables: Any, images: Any, fresh: bool) -> None:
+def check_mode(model: nn.Module, variables: PyTree, images: ImagesLike, fresh: bool) -> None:
     """Refuse a model in which training reaches no BatchNorm, or no Dropout. It is only traced.
 
     A model with no switch that could be its mode flag may have them off on purpose, except that
@@ -39,7 +41,12 @@ def check_mode(model: nn.Module, variables: Any, images: Any, fresh: bool) -> No
     """
     active: dict[str, bool] = {}
 
-    def watch(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
+    def watch(
+        call: Callable[..., object],
+        arguments: tuple[object, ...],
+        keywords: dict[str, object],
+        context: InterceptorContext,
+    ) -> object:
         module = context.module
         for kind, flag in ((nn.BatchNorm, "use_running_average"), (nn.Dropout, "deterministic")):
             called = isinstance(module, kind) and context.method_name == "__call__"
@@ -53,7 +60,7 @@ def check_mode(model: nn.Module, variables: Any, images: Any, fresh: bool) -> No
     if not switches and not (fresh and "batch_stats" in variables):
         return
 
-    def trace(variables: Any, images: jax.Array) -> None:
+    def trace(variables: PyTree, images: Images) -> None:
         apply_in_training(jax.random.key(0), model, variables, images)
 
     with nn.intercept_methods(watch):
@@ -67,5 +74,5 @@ def check_mode(model: nn.Module, variables: Any, images: Any, fresh: bool) -> No
             )
 
 
-def _size(tree: Any) -> int:
+def _size(tree: PyTree) -> int:
     return len(jax.tree.leaves(tree))

@@ -1,15 +1,17 @@
 """One step of training: soft-target cross-entropy at a temperature."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import linen as nn
+from jaxtyping import Float, Int
 
 from jaxtilt.classifiers.modes import in_mode
 from jaxtilt.classifiers.outputs import as_logits
+from jaxtilt.core.shapes import BatchLogits, Count, Images, ImagesLike, Key, PyTree, Scalar
 from jaxtilt.cpu.rewriting import rewritten
 from jaxtilt.training.mode import apply_in_training, check_mode, require_linen
 
@@ -17,9 +19,9 @@ from jaxtilt.training.mode import apply_in_training, check_mode, require_linen
 class TrainState(NamedTuple):
     """Everything that training changes. `variables` hold ``params`` and any other collection."""
 
-    variables: dict[str, Any]
-    optimizer: Any
-    step: jax.Array
+    variables: dict[str, PyTree]
+    optimizer: optax.OptState
+    step: Count
 
 
 class Batch(NamedTuple):
@@ -27,22 +29,22 @@ class Batch(NamedTuple):
 
     Attributes:
         images: float32.
-        targets: class probabilities, shape ``(N, classes)``.
+        targets: class probabilities.
         weights: each example's share of the loss; 0 for the filling of an epoch's last batch.
         indices: each example's place in the training set.
         neighbours: optionally, an image for each example that the model should classify alike.
             The loss gains ``KL(F(image) ‖ F(neighbour))``, weighted by `neighbour_weights`.
     """
 
-    images: jax.Array
-    targets: jax.Array
-    weights: jax.Array
-    indices: jax.Array
-    neighbours: jax.Array | None = None
-    neighbour_weights: jax.Array | None = None
+    images: Images
+    targets: Float[jax.Array, "batch classes"]
+    weights: Float[jax.Array, " batch"]
+    indices: Int[jax.Array, " batch"]
+    neighbours: Images | None = None
+    neighbour_weights: Float[jax.Array, " batch"] | None = None
 
     @classmethod
-    def of(cls, images: jax.Array, labels: jax.Array, classes: int) -> "Batch":
+    def of(cls, images: Images, labels: Int[jax.Array, " batch"], classes: int) -> "Batch":
         """A batch of equally weighted examples with hard labels."""
         weights = jnp.full(len(images), 1 / len(images), jnp.float32)
         return cls(images, jax.nn.one_hot(labels, classes), weights, jnp.arange(len(images)))
@@ -51,13 +53,13 @@ class Batch(NamedTuple):
 class Totals(NamedTuple):
     """Sums over examples, each by its weight."""
 
-    loss: jax.Array
-    correct: jax.Array
-    weight: jax.Array
+    loss: Scalar
+    correct: Scalar
+    weight: Scalar
 
 
 def init_state(
-    key: jax.Array, model: nn.Module, optimizer: optax.GradientTransformation, images: jax.Array
+    key: Key, model: nn.Module, optimizer: optax.GradientTransformation, images: ImagesLike
 ) -> TrainState:
     """Fresh weights for images shaped like these."""
     require_linen(model)
@@ -69,7 +71,7 @@ def init_state(
 
 
 def train_step(
-    key: jax.Array,
+    key: Key,
     model: nn.Module,
     optimizer: optax.GradientTransformation,
     state: TrainState,
@@ -79,13 +81,39 @@ def train_step(
     label_smoothing: float = 0.0,
     axis_name: str | None = None,
 ) -> tuple[TrainState, Totals]:
-    """Update the weights on one batch. Inside a ``pmap``, give its `axis_name`."""
+    """Update the weights on one batch, by the gradient of a soft-target cross-entropy.
+
+    The loss is ``Σᵢ wᵢ · H(targetsᵢ, softmax(F(imagesᵢ) / temperature))``, with the batch's weights
+    w, and any term that its `neighbours` add.
+
+    >>> from jaxtilt.models import Linear
+    >>> key, model, optimizer = jax.random.key(0), Linear(classes=4), optax.sgd(0.1)
+    >>> batch = Batch.of(jnp.ones((2, 3, 3, 1)), jnp.array([0, 3]), classes=4)
+    >>> state = init_state(key, model, optimizer, batch.images)
+    >>> state, totals = jax.jit(train_step, static_argnums=(1, 2))(
+    ...     key, model, optimizer, state, batch
+    ... )
+    >>> int(state.step), round(float(jnp.exp(totals.loss)), 3)  # A guess among four classes.
+    (1, 4.0)
+
+    Args:
+        key: for dropout and the model's other random streams.
+        model, optimizer: a Linen module, and an Optax optimiser such as `Recipe.build` gives.
+        state: from `init_state`, or from the step before.
+        batch: the examples.
+        temperature: divides the logits (Hinton et al. 2015).
+        label_smoothing: the share of each target that is spread evenly (Szegedy et al. 2016).
+        axis_name: inside a ``pmap``, the axis to average the gradients over.
+
+    Returns:
+        The next state, and the totals of the batch before the update.
+    """
     images = batch.images
     if batch.neighbours is not None:
         # Interleaved, so that each pair stays on its device.
         images = jnp.stack([images, batch.neighbours], 1).reshape(-1, *images.shape[1:])
 
-    def objective(params: Any) -> tuple[jax.Array, tuple[jax.Array, Any]]:
+    def objective(params: PyTree) -> tuple[Scalar, tuple[BatchLogits, PyTree]]:
         apply = partial(apply_in_training, key, model, state.variables | {"params": params})
         output, changed = rewritten(apply, images)
         logits, penalty = as_logits(output, len(images)), jnp.float32(0)

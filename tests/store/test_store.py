@@ -142,3 +142,11 @@ def test_a_read_only_cache_serves_what_it_has_and_is_named_otherwise(tmp_path, m
         assert store.fetch(folder / "thing", "test").arrays == {"x": 1}
     with pytest.raises(PermissionError, match="JAXTILT_CACHE"), store.cache_entry("things", {}):
         pass
+
+
+def test_a_key_with_a_slash_comes_back_as_one_key(tmp_path):
+    tree = {"WeightNorm_0": {"Dense_0/kernel/scale": np.ones(2)}, "Dense_0": {"bias": np.zeros(2)}}
+    store.save(tmp_path / "file", "model", tree)
+    arrays = store.load(tmp_path / "file", "model").arrays
+    np.testing.assert_equal(arrays, tree)
+    np.testing.assert_equal(store.restore(tree, arrays), tree)

@@ -113,8 +113,9 @@ def _branches(folder: Folder) -> bool:
 
 def _without_copies(top: Classes) -> Classes:
     """Archives can hold their class folders twice, as flowers/rose and flowers/flowers/rose."""
-    return {
-        name: child
-        for name, child in top.items()
-        if not 1 < len(inner := child.children()) == len(top) - 1 or {*inner, name} != set(top)
-    }
+
+    def repeats_the_others(name: str) -> bool:
+        inner = top[name].children()
+        return len(inner) > 1 and set(inner) == set(top) - {name}
+
+    return {name: child for name, child in top.items() if not repeats_the_others(name)}

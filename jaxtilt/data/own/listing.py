@@ -58,7 +58,8 @@ class Listing:
         """
         if self._has_both:
             return self.given
-        labels = (whole := self.for_testing().test).labels
+        whole = self.for_testing().test
+        labels = whole.labels
         spare = len(labels) - len(np.unique(labels))  # Every class keeps a training image.
         count = min(max(1, round(_TEST_SHARE * len(labels))), spare or len(labels))
         train, test = partition(whole, max(count, min(fewest, len(labels) // 2)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtilt.data.own.decoding import WHITE_16, Decoded, Picture, decode
 
-MAX_BYTES = 64 << 30
+MAX_BYTES = 64 * 2**30
 
 _THREADED_PIXELS = 96 * 96  # Smaller pictures spend their time in Python, where threads only queue.
 _MOST_THREADS = 8  # Each can hold a picture at its full size.

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -59,7 +58,7 @@ def list_tfds(name: str, root: Path, max_side: int | None, limit: int | None) ->
         return replace(listing, pictures=pictures)
 
 
-def _builder(name: str, folders: Sequence[Path]) -> Any:
+def _builder(name: str, folders: Sequence[Path]) -> tfds.core.DatasetBuilder:
     for folder in folders:
         with reading(folder / name), suppress(DatasetNotFoundError):
             return builder_from_files(name, data_dir=folder)
@@ -70,7 +69,7 @@ def _builder(name: str, folders: Sequence[Path]) -> Any:
     )
 
 
-def _feature(info: Any, kind: type, role: str) -> str:
+def _feature(info: tfds.core.DatasetInfo, kind: type, role: str) -> str:
     """The key of the image or label: the set's own choice, the usual name, or the only one."""
     keys = [key for key, feature in info.features.items() if isinstance(feature, kind)]
     for key in (*(info.supervised_keys or ()), role):
@@ -92,7 +91,7 @@ def _parse(
     return pictures, np.array(labels, np.int64)
 
 
-def _records(builder: Any, split: str) -> Iterator[bytes]:
+def _records(builder: tfds.core.DatasetBuilder, split: str) -> Iterator[bytes]:
     info = builder.info.splits[split]
     if builder.info.file_format in (None, tfds.core.FileFormat.TFRECORD):
         for file, count in zip(info.filepaths, info.shard_lengths, strict=True):

@@ -41,7 +41,7 @@ def _fetch(url: str, sha256: str, file: Path) -> None:
     timeout = (_CONNECT_SECONDS, _SILENCE_SECONDS)
     try:
         with tqdm(total=1, unit="B", unit_scale=True, leave=False, delay=1) as bar:
-            downloader = pooch.HTTPDownloader(bar, chunk_size=1 << 16, timeout=timeout)
+            downloader = pooch.HTTPDownloader(bar, chunk_size=2**16, timeout=timeout)
             pooch.retrieve(url, f"sha256:{sha256}", file.name, staging, downloader=downloader)
         fetched = staging / file.name
         fetched.chmod(0o644)  # pooch leaves it private, and groups share data folders.

@@ -1,6 +1,6 @@
 """Settings that every experiment shares, and checks for those that are lists."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ class Settings:
         integer("seed", self.seed, 0, 2**32 - 1)
 
 
-def each(check: Callable[..., Any], key: str, values: Sequence[Any], *bounds: Any) -> None:
+def each(check: Callable[..., object], key: str, values: Sequence[object], *bounds: object) -> None:
     """Refuses an empty list, and any value in it that fails a check from `jaxtilt.checks`.
 
     >>> each(integer, "tilt.d", (4, 32), 0)
@@ -37,13 +37,13 @@ def each(check: Callable[..., Any], key: str, values: Sequence[Any], *bounds: An
         check(key, value, *bounds)
 
 
-def distinct(key: str, values: Sequence[Any]) -> None:
+def distinct(key: str, values: Sequence[Hashable]) -> None:
     """Refuses a list that is empty or repeats a value."""
     _filled(key, values)
     if len(set(values)) < len(values):
         raise ValueError(f"{key} must list its values each once; got {list(values)}.")
 
 
-def _filled(key: str, values: Sequence[Any]) -> None:
+def _filled(key: str, values: Sequence[Hashable]) -> None:
     if not values:
         raise ValueError(f"{key} needs at least one value.")

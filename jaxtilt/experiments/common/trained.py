@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from flax import linen as nn
 
 from jaxtilt import store, training
 from jaxtilt.classifiers.adapters import Classifier
@@ -154,12 +155,13 @@ def _train(
         last = metrics["epoch"] == recipe.epochs
         if monitor or last:
             # Through the host, so that the weights are tied to no mesh.
-            variables = jax.device_put(jax.tree.map(np.array, state.variables))
+            variables = jax.device_put(jax.tree.map(np.array, nn.unbox(state.variables)))
             trained = dataclasses.replace(trained, variables=variables)
         history.append({**metrics, **(monitor(trained.classifier) if monitor else {})})
         if not jax.process_index():
             write_csv(log, history)  # To follow the run. The checkpoint holds the copy that counts.
-        if not last and not jax.process_index() and (now := time.monotonic()) >= next_save:
+        now = time.monotonic()
+        if not last and not jax.process_index() and now >= next_save:
             store.save(checkpoint, "checkpoint", state, {"history": history})
             next_save = now + (time.monotonic() - now) / CHECKPOINT_SHARE
         began = time.monotonic()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int, Shaped
 
 from jaxtilt import attacks, norms
 from jaxtilt.attacks import Attack
@@ -68,17 +69,17 @@ class AttackResults(NamedTuple):
     """
 
     norm: str
-    distances: np.ndarray
+    distances: Float[np.ndarray, "images targets"]
     gradients: float
-    examples: np.ndarray
+    examples: Float[np.ndarray, " examples *image"]
 
 
 class Comparison(NamedTuple):
     """The attacked images with their labels and targets, and each attack's results."""
 
-    images: np.ndarray
-    labels: np.ndarray
-    targets: np.ndarray
+    images: Shaped[np.ndarray, " images *image"]
+    labels: Int[np.ndarray, " images"]
+    targets: Int[np.ndarray, "images targets"]
     measured: Mapping[str, AttackResults]
 
     def rows(self, seed: int = 0) -> list[Row]:
@@ -117,7 +118,7 @@ def compare(
     return Comparison(images, labels, targets, measured)
 
 
-def summarise(distances: np.ndarray, seed: int = 0) -> dict[str, float]:
+def summarise(distances: Float[np.ndarray, "images targets"], seed: int = 0) -> dict[str, float]:
     """The best, average and worst case of distances that have a row per image.
 
     >>> row = summarise(np.array([[1.0, 3.0], [2.0, np.inf]]))

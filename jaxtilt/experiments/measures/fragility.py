@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from jaxtilt import norms, store
 from jaxtilt.attacks import confidence_ascent
@@ -90,14 +91,14 @@ class Fragility(NamedTuple):
             gives the target when rounded, and the distance in 8-bit mode; if they were asked for.
     """
 
-    predictions: np.ndarray
-    sources: np.ndarray
-    targets: np.ndarray
-    distances: np.ndarray
-    clean: np.ndarray
-    adversarial: np.ndarray
-    survives_rounding: np.ndarray | None = None
-    eight_bit_distances: np.ndarray | None = None
+    predictions: Int[np.ndarray, " test"]
+    sources: Int[np.ndarray, " attacked"]
+    targets: Int[np.ndarray, " attacked"]
+    distances: Float[np.ndarray, " attacked"]
+    clean: Float[np.ndarray, " examples *image"]
+    adversarial: Float[np.ndarray, " examples *image"]
+    survives_rounding: Bool[np.ndarray, " attacked"] | None = None
+    eight_bit_distances: Float[np.ndarray, " attacked"] | None = None
 
     @property
     def median(self) -> float:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 from jaxtilt.checks import integer
 from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.core.shapes import Key
 from jaxtilt.data import Split
 from jaxtilt.defences import pgd_losses
 
@@ -23,9 +24,9 @@ class Losses(NamedTuple):
         finals: for each image and every restart.
     """
 
-    steps: np.ndarray
-    paths: np.ndarray
-    finals: np.ndarray
+    steps: Int[np.ndarray, " steps"]
+    paths: Float[np.ndarray, "steps images few_restarts"]
+    finals: Float[np.ndarray, "images restarts"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +43,7 @@ class Landscape:
         integer("landscape.restarts", self.restarts, 1)
 
     def measure(
-        self, key: jax.Array, classifier: Classifier, sample: Split, norm: str, epsilon: float
+        self, key: Key, classifier: Classifier, sample: Split, norm: str, epsilon: float
     ) -> Losses:
         """Runs PGD on every image of `sample`."""
         steps = np.unique(np.ceil(np.linspace(0, 1, 13)[1:] ** 1.5 * self.steps).astype(int))

@@ -4,15 +4,18 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import matplotlib as mpl
 import matplotlib.figure
 import numpy as np
 from matplotlib import colors, patches
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.container import Container
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from jaxtilt.report.drawing import mosaic, ticks
@@ -84,12 +87,12 @@ def _colour(position: int) -> str:
     return _COLOURS[position % len(_COLOURS)]
 
 
-def _finite(values: Any) -> np.ndarray:
+def _finite(values: ArrayLike) -> np.ndarray:
     values = np.asarray(values, float)
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _legend(axes: Axes, entries: dict[str, Any]) -> None:
+def _legend(axes: Axes, entries: Mapping[str, Artist | Container]) -> None:
     entries = {label: handle for label, handle in entries.items() if label}
     if entries:
         # Under the axis label, where it can hide no data.
@@ -197,7 +200,7 @@ def _heat_map(axes: Axes, panel: HeatMap) -> None:
         )
 
 
-_DRAW: dict[type, Any] = {
+_DRAW: dict[type, Callable[..., None]] = {
     Curves: _curves,
     Bars: _bars,
     Histogram: _histogram,

@@ -16,7 +16,9 @@ RESULTS = "results.json"
 _NOT_FINITE = ("inf", "-inf", "nan")
 
 
-def write_json(path: Path, result: Result, provenance: Mapping[str, Any], files: list[str]) -> None:
+def write_json(
+    path: Path, result: Result, provenance: Mapping[str, object], files: list[str]
+) -> None:
     """Writes strict JSON, which has no infinity: such numbers become "inf", "-inf" or "nan"."""
     document = {
         "format": FORMAT,
@@ -54,12 +56,12 @@ def write_csv(path: Path, rows: Sequence[Row]) -> None:
         writer.writerows([_inert(plain(row.get(name))) for name in names] for row in rows)
 
 
-def _inert(value: Any) -> Any:
+def _inert(value: object) -> object:
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value
 
 
-def _strict(value: Any) -> Any:
+def _strict(value: object) -> object:
     if isinstance(value, Mapping):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
