@@ -14,3 +14,5 @@ jobs:
         with:
           persist-credentials: false
       - run: bash .ci/run
+        env:
+          UV_TORCH_BACKEND: cpu # PyPI's build brings gigabytes of CUDA
