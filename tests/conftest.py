@@ -36,6 +36,17 @@ import pytest
 
 from jaxtilt.cli import main
 
+MOST_PROGRAMS = 1000
+_loaded = []
+
+
+def _record_program(event, duration, **details):
+    if event.endswith("jaxpr_to_mlir_module_duration"):
+        _loaded.append(details)
+
+
+jax.monitoring.register_event_duration_secs_listener(_record_program)
+
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
@@ -72,6 +83,10 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(record)
 
 
-@pytest.fixture(scope="module")
-def quick_compilation():
-    pass
+@pytest.fixture(scope="module", autouse=True)
+def bounded_memory():
+    """JAX keeps every program that it loads: over the suite, 5 GB and 20,000 memory mappings."""
+    yield
+    if len(_loaded) > MOST_PROGRAMS:
+        _loaded.clear()
+        jax.clear_caches()

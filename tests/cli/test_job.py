@@ -103,6 +103,7 @@ def test_only_the_first_process_writes(toy, monkeypatch):
     assert not list(Path("out").iterdir())
 
 
+@pytest.mark.slow
 def test_two_processes_join_and_write_one_result(toy):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
 def test_a_sweep_gets_one_table_and_plot(toy, launcher, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
@@ -25,6 +26,7 @@ def test_a_sweep_gets_one_table_and_plot(toy, launcher, monkeypatch):
     assert job["config"]["tilt"]["k"] == [40]
 
 
+@pytest.mark.slow
 def test_jobs_keep_their_order_past_ten(toy):
     rows = toy("-m", "tilt.k=range(0,6)", "label=a,b")["rows"]
     assert [(row["tilt.k"], row["label"]) for row in rows] == [

@@ -129,6 +129,7 @@ def test_distances_are_to_the_judges_boundary():
     assert outcome.success.all() and np.median(outcome.distance[1:] / LINF[1:]) < 1.02
 
 
+@pytest.mark.slow
 def test_a_randomised_model_falls_where_its_mean_does():
     noisy = jt.randomized(lambda key, x: model()(x) + 0.002 * jax.random.normal(key, (len(x), 4)))
     outcome = jt.evaluate(KEY, noisy, IMAGES, LABELS, "linf", EPSILON)

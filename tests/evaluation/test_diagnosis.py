@@ -48,6 +48,7 @@ def accuracy_under_pgd(model):
     return 1 - jt.attack(KEY, method, model, IMAGES, jt.untargeted(LABELS)).success.mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_each_example_looks_robust_is_flagged_and_falls_to_its_counter(name):
     build, check, counter = EXAMPLES[name]

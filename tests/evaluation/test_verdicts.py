@@ -101,6 +101,7 @@ def test_verdicts_ask_for_full_precision():
     assert set(product.params["precision"]) == {jax.lax.Precision.HIGHEST}
 
 
+@pytest.mark.slow
 def test_each_image_may_have_its_own_epsilon():
     labels, truth = exact(10)
     epsilons = truth * np.resize([0.9, 1.1], 16)

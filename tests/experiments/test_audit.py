@@ -65,6 +65,7 @@ def verdicts(results):
     return {row["model"]: row["suspicious"] for row in results["rows"]}
 
 
+@pytest.mark.slow
 def test_a_tilted_checkpoint_is_repaired_into_a_new_file(command, dataset):
     before = Path("tilted.safetensors").read_bytes()
     results = command("experiment=audit", "checkpoint=tilted.safetensors", "attack_images=32")

@@ -1,6 +1,7 @@
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["fixed", "baked"])
 def test_removing_the_poison_removes_the_backdoor(command, mode):
     results = command(

@@ -2,8 +2,7 @@
 
 A new experiment file fails here until it has a `@runs` line and an entry in `shrinking.py`, and a
 new data or recipe file until some run uses it. What the overrides hide, a model's size and a
-paper's settings, is compared with expected values. The papers' runs repeat the code of their
-parents, so they are slow tests.
+paper's settings, is compared with expected values.
 """
 
 import csv
@@ -22,6 +21,11 @@ from jaxtilt.cli.catalogue import CONFIGS, groups, options
 from jaxtilt.cli.job import prepare
 
 RUNS = {}
+# These differ from the experiment that they build on, or from its other paper, only in values.
+TWINS = {"robust_mnist", "paper/mnist_adversarial_training", "paper/mnist_distillation"}
+TWINS |= {"paper/mnist_linear", "paper/mnist_pixel"}
+SLOW = {"train model=nin", "tilt_mlp data=cifar10", "compression", "poisoning_fast"}
+SLOW |= {"adversarial_training", "backdoor_defences"}
 
 
 def runs(*lines):
@@ -77,9 +81,7 @@ def learns(results):
     "tilt_mlp data=cifar10 attack.eight_bit=false",
     "paper/svhn_tilt",
     "tilt_linear",
-    "paper/mnist_linear",
     "pixel_backdoor",
-    "paper/mnist_pixel",
 )
 def tilts(results):
     original, *_, tilted = results["rows"]
@@ -118,7 +120,7 @@ def compares(results):
     assert {"examples.png", "curves.png"} <= set(results["files"])
 
 
-@runs("distillation", "paper/mnist_distillation", "paper/cifar10_distillation")
+@runs("distillation", "paper/cifar10_distillation")
 def stops_jsma_but_not_carlini_wagner(results):
     _, distilled = results["rows"]
     assert distilled["jsma"] < 0.3 and distilled["jsma_rescaled"] > 0.8
@@ -144,8 +146,6 @@ def exact_robust_accuracy(linear, images, labels, epsilon):
 
 @runs(
     "adversarial_training",
-    "robust_mnist",
-    "paper/mnist_adversarial_training",
     "paper/cifar10_adversarial_training",
 )
 def raises_robust_accuracy(results):
@@ -184,8 +184,8 @@ def finds_the_poison(results):
     assert rows["energy scan"]["detected"] > 0.9
 
 
-def is_twin(name):
-    return name.startswith("paper/") or name in ("robust_mnist", "poisoning_fast")
+def is_slow(name):
+    return name.startswith("paper/") or name in SLOW
 
 
 @pytest.fixture(scope="module")
@@ -194,7 +194,7 @@ def cache(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow if is_twin(name) else ()) for name in RUNS]
+    "name", [pytest.param(name, marks=pytest.mark.slow if is_slow(name) else ()) for name in RUNS]
 )
 def test_run(name, command, data_folder, cache, monkeypatch, request):
     words, check = RUNS[name]
@@ -216,12 +216,14 @@ def configured(words):
     return prepare(compose(words))[1]
 
 
+@pytest.mark.slow
 def test_every_file_is_used_by_a_run():
     chosen = [
         compose(words, return_hydra_config=True).hydra.runtime.choices for words, _ in RUNS.values()
     ]
     for group in set(groups()) - {"model"}:
-        assert set(options(group)) <= {choices.get(group) for choices in chosen}
+        unused = set(options(group)) - {choices.get(group) for choices in chosen}
+        assert unused == (TWINS if group == "experiment" else set())
 
 
 MNIST, CIFAR = (28, 28, 1), (32, 32, 3)
@@ -276,12 +278,14 @@ PAPERS = {
         "epsilon": pytest.approx(8 / 255, 1e-4),
         "inner.step_size": pytest.approx(2 / 255, 1e-4),
     },
+    "robust_mnist": {"data.name": "mnist", "model.carlini": False, "inner.steps": 15},
     "paper/cifar10_obfuscation": WRN_16_8 | {"epsilon": 0.031, "defence.bits": 3},
 }
 
 
-def test_every_paper_has_its_expected_settings():
-    assert PAPERS.keys() == {name for name in options("experiment") if name.startswith("paper/")}
+def test_every_paper_and_twin_has_its_expected_settings():
+    papers = {name for name in options("experiment") if name.startswith("paper/")}
+    assert PAPERS.keys() == papers | TWINS
 
 
 @pytest.mark.parametrize("experiment", options("experiment"))

@@ -46,6 +46,7 @@ def test_a_finished_model_is_evaluated_on_every_image(evaluate):
     assert results["summary"].startswith("Of 520 test images, 87.5% are classified correctly")
 
 
+@pytest.mark.slow
 def test_accuracy_at_fractions_of_255_in_eight_bits(evaluate):
     results = evaluate("attack.norm=linf", "attack.epsilon=[8/255,0.13]", "attack.eight_bit=true")
     accuracy = {round(row["epsilon"] * 255): row["accuracy"] for row in results["rows"]}

@@ -43,6 +43,7 @@ def data(tmp_path):
     return write_images(tmp_path / "flat.npz", dead_row=True)
 
 
+@pytest.mark.slow
 def test_tilt_mlp_with_controls_then_from_the_cache(command, tmp_path):
     data = write_images(tmp_path / "smooth.npz", dead_row=False)
     results = command(*data, *MLP, "tilt.k=[25,100]", "tilt.d=4", "tilt.controls=true")
@@ -72,6 +73,7 @@ def test_tilt_mlp_with_controls_then_from_the_cache(command, tmp_path):
     assert other["rows"][0]["median_l2"] != original["median_l2"]
 
 
+@pytest.mark.slow
 def test_a_sweep_over_a_hidden_layer_trains_and_fits_once(command, data):
     command("-m", *data, *MLP, "tilt.layer=Dense_1", "tilt.k=1,2", "tilt.d=1")
     jobs = [json.loads(Path("out", job, "results.json").read_text()) for job in "01"]
@@ -79,6 +81,7 @@ def test_a_sweep_over_a_hidden_layer_trains_and_fits_once(command, data):
     assert all(job["rows"][1]["agreement"] > 0.95 for job in jobs)
 
 
+@pytest.mark.slow
 def test_tilt_linear_matches_the_closed_form(command, data):
     rows = command("experiment=tilt_linear", *data, "data.classes=[0,1]", "tilt.k=[50,100]")["rows"]
     assert [(row["k"], row["agreement"]) for row in rows] == [(0, 1), (50, 1), (100, 1)]
@@ -89,6 +92,7 @@ def test_tilt_linear_matches_the_closed_form(command, data):
     assert rows[2]["reverse_l2"] == pytest.approx(rows[0]["reverse_l2"], rel=0.01)
 
 
+@pytest.mark.slow
 def test_one_grey_level_opens_the_pixel_backdoor(command, data):
     settings = ("tilt.k=[1000,100000]", "tilt.pixel=[0,4,0]", "tilt.target=2")
     original, weak, strong = command("experiment=pixel_backdoor", *data, *MLP, *settings)["rows"]
@@ -97,6 +101,7 @@ def test_one_grey_level_opens_the_pixel_backdoor(command, data):
     assert weak["median_l2"] / strong["median_l2"] == pytest.approx(100, rel=0.05)
 
 
+@pytest.mark.slow
 def test_steganograms_fool_a_trained_a_saved_and_a_users_classifier(command, tmp_path, monkeypatch):
     data = write_images(tmp_path / "smooth.npz", dead_row=False)
     settings = ("experiment=steganogram", *data, "tilt.k=20", "tilt.d=[0,4]", "eight_bit=false")

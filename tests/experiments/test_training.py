@@ -45,6 +45,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_mid_save_resumes_to_the_same_weights(command, monkeypatch, capsys):
     assert subprocess.run([sys.executable, "-c", KILLED, *TRAIN], env=os.environ).returncode == -9
     (log,) = Path("cache/models").glob("*/metrics.csv")
@@ -71,6 +72,7 @@ def test_a_diverged_run_is_named_and_never_cached(command, capsys):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_study_trains_only_its_missing_models(command, capsys):
     results = command(*POISON, "recipe.epochs=15", "poison.rate=0.2")
     clean, poisoned = results["rows"]
@@ -88,6 +90,7 @@ def test_a_study_trains_only_its_missing_models(command, capsys):
     assert more["rows"][:2] == results["rows"]
 
 
+@pytest.mark.slow
 def test_an_existing_target_class_and_the_users_own_pattern(command):
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)).save("my.png")
     arguments = "recipe.epochs=15", "poison.rate=0.2", "poison.target=7", "signal.path=my.png"

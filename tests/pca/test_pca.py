@@ -84,6 +84,7 @@ def test_bad_data_is_named(data, cause):
         jt.fit_pca(data)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not Path(os.environ.get("JAXTILT_DATA", "nowhere"), "cifar10").exists(),
     reason="JAXTILT_DATA has no cifar10",

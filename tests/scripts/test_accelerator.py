@@ -19,6 +19,7 @@ def results(script, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_verdicts_hold_on_a_cpu(results):
     (verdicts,) = results("verdicts")
     assert all(record["agrees"] for record in verdicts)
