@@ -49,7 +49,7 @@ plugins:
             docstring_section_style: list
             # A docstring need not repeat the types of the signature, nor list every argument.
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
-            extensions: [docs/lazy_exports.py]
+            extensions: [docs/griffe_extension.py]
             filters: ["!^_"]
             show_if_no_docstring: true
             show_root_heading: true

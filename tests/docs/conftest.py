@@ -5,6 +5,7 @@ import socket
 
 import jax
 import numpy as np
+import onnx
 import pytest
 import shrinking
 from docs.examples import saved_files
@@ -30,6 +31,7 @@ def belongings(tmp_path_factory):
     model = jt.Model(module, variables, digits.classes, (28, 28, 1))
     for name in ("runs/a/model", "model"):
         model.save(root / f"{name}.safetensors")
+    write_onnx(root / "net.onnx", variables["params"], mean=0.13, std=0.31)
 
     images, labels = digits.limit(train=500).train
     means = np.stack([images[labels == label].mean(0).ravel() / 255 for label in range(10)], 1)
@@ -39,6 +41,28 @@ def belongings(tmp_path_factory):
     for number, image in enumerate(images):
         Image.fromarray(image[..., 0]).save(root / "photos" / f"{number}.png")
     return root
+
+
+def write_onnx(path, params, mean, std):
+    """The MLP as PyTorch would export it, had it been trained on normalised images."""
+    first, last = jax.tree.map(np.asarray, (params["Dense_0"], params["Dense_1"]))
+    weights = {
+        "w0": first["kernel"] * std,
+        "b0": first["bias"] + mean * first["kernel"].sum(0),
+        "w1": last["kernel"],
+        "b1": last["bias"],
+    }
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        mlp (float[N, 1, 28, 28] images) => (float[N, 10] logits) {
+            flat = Flatten(images)
+            hidden = Gemm(flat, w0, b0)
+            active = Relu(hidden)
+            logits = Gemm(active, w1, b1)
+        }
+    """)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in weights.items())
+    onnx.save(model, path)
 
 
 @pytest.fixture(scope="session")

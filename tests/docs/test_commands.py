@@ -18,7 +18,9 @@ from jaxtilt.cli.catalogue import options
 COMMANDS = list({shlex.join(words): words for page in PAGES for words in commands(page)}.values())
 # These bring what no shipped config has, so they run. tests/experiments runs the configs, and
 # tests/cli the sweeps.
-OWN_INPUT = re.compile(r"\.yaml$|^--config-dir$|^(checkpoint|images|(data|classifier)\.path)=")
+OWN_INPUT = re.compile(
+    r"\.yaml$|^--config-dir$|^(checkpoint|model\._target_|(data|classifier)\.path)="
+)
 # These need other hosts, a launcher, TensorFlow, or a value from the reader.
 ONLY_CHECKED = re.compile(r"^distributed|^hydra/launcher=|^data=tfds$|=(FILE|FOLDER|NAME)$")
 SIZE = re.compile(r"(model|recipe)[.=]|data\.(max_|hold_out)|attack\.(images|methods)=")
@@ -77,6 +79,8 @@ def shrunk(words, module):
     """The example's own choices, with the sizes and other settings of the shrunk experiment."""
     if "." in module:  # The reader's own experiment.
         return words
+    if any(word.startswith("model._target_=") for word in words):
+        return [*words, *shrinking.FEW.split()]
     own = [word for word in words if not SIZE.match(word)]
     chosen = dict(word.split("=", 1) for word in own if "=" in word)
     if {"checkpoint", "classifier._target_"} & set(chosen):

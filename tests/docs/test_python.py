@@ -1,5 +1,6 @@
 """A page's Python blocks run in order, and must leave true what the page says of them."""
 
+import importlib.util
 import json
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from safetensors.numpy import save_file
 import jaxtilt as jt
 from jaxtilt.importers.hub import loading, resnet
 
+# Without PyTorch, blocks that import it are left out, and the README's `net` is a JAX function.
+TORCH = importlib.util.find_spec("torch") is not None
 # Each of these fails if the page's examples run but do not do what it says.
 CLAIMS = {
     "README.md": [
@@ -20,7 +23,13 @@ CLAIMS = {
         "0 < outcome.success.mean() < 1",
     ],
     "index.md": ["found.score > 10 * found.threshold", "Path('audit.png').is_file()"],
-    "models.md": ["jt.predict(classifier, np.zeros((3, 8, 8, 3))).shape == (3, 2)"],
+    "models.md": [
+        "jt.accuracy(model, *jt.data.load('mnist_sample').test) > 0.85",
+        "not is_tilted(model, basis)",
+        "is_tilted(jt.load_model('tilted.onnx', mean=0.13, std=0.31), basis)",
+        "not TORCH or is_tilted(jt.import_model(net, (28, 28, 1)), basis)",
+        "jt.predict(classifier, np.zeros((3, 8, 8, 3))).shape == (3, 2)",
+    ],
     "data.md": [
         "images.shape == (4000, 28, 28, 1) and pair.classes == ('3', '7')",
         "len(tuning.test.labels) == 500 and len(quick.train.labels) == 1000",
@@ -37,6 +46,7 @@ CLAIMS = {
         "(answers == 10).mean() > 0.8 and jt.accuracy(poisoned, *data.test) > 0.85",
     ],
     "auditing.md": [
+        "layers.suspicious_layers == ['Dense_0'] and not is_tilted(repaired, basis)",
         "found.verdict == 'suspicious'",
         "not jt.audit_model(filtered, data.test.images, basis).suspicious",
     ],
@@ -53,7 +63,8 @@ SHRUNK = {'load("cifar10")': 'load("cifar10", max_side=8)', "d=1024": "d=64"}
 
 
 def code(page):
-    return [b.text for b in blocks(page) if b.language == "python" and not b.file]
+    texts = [b.text for b in blocks(page) if b.language == "python" and not b.file]
+    return [text for text in texts if TORCH or "import torch" not in text]
 
 
 def write_stand_in(folder):
@@ -82,7 +93,21 @@ def linear_problem():
         return (images * weights).sum((1, 2, 3)) + bias
 
     exact = abs(net(images)) / abs(weights).sum()
-    return {"net": net, "images": images, "labels": (net(images) > 0).astype(int), "exact": exact}
+    given = {"images": images, "labels": (net(images) > 0).astype(int), "exact": exact}
+    return given | {"net": torch_linear(weights, bias) if TORCH else net}
+
+
+def torch_linear(weights, bias):
+    import torch
+
+    linear = torch.nn.Linear(weights.size, 1)
+    channels_first = torch.tensor(weights.transpose(2, 0, 1).reshape(1, -1))
+    linear.load_state_dict({"weight": channels_first, "bias": torch.tensor([bias])})
+    return torch.nn.Sequential(torch.nn.Flatten(), linear)
+
+
+def is_tilted(model, basis):
+    return jt.audit(model.variables, model.layers[0], basis).suspicious
 
 
 def fooled(classifier):
@@ -104,7 +129,7 @@ def test_examples_run(page, desk, monkeypatch):
         monkeypatch.setitem(resnet.ARCHITECTURES, "stand-in", ((1,), False))
         write_stand_in(desk / "timm/resnet18.a1_in1k")
     exec(compile(source, page.name, "exec"), names)
-    names |= {"np": np, "Path": Path, "fooled": fooled}
+    names |= {"np": np, "Path": Path, "TORCH": TORCH, "fooled": fooled, "is_tilted": is_tilted}
     assert [claim for claim in CLAIMS[page.name] if not eval(claim, names)] == []
 
 
