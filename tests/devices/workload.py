@@ -18,7 +18,8 @@ import jaxtilt as jt
 from jaxtilt import training
 from jaxtilt.data import Dataset, Split
 from jaxtilt.experiments.common.bases import fitted_basis
-from jaxtilt.experiments.common.trained import ModelConfig, trained_model
+from jaxtilt.experiments.common.trained import trained_model
+from jaxtilt.models import ModelConfig
 
 KEY, RANDOM = jax.random.key(0), np.random.default_rng(0)
 SPLIT = Split(RANDOM.integers(0, 256, (23, 8, 8, 1), np.uint8), RANDOM.integers(0, 3, 23, np.int32))
