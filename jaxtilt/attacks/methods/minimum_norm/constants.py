@@ -18,7 +18,7 @@ ROUND_LENGTHS = {"l2": (26, 54), "linf": (28, 40), "l0": (36, 48)}
 # The steps at temperature 0 that end a round, and those that a round without a success may add.
 COLD_STEPS, OVERTIME = 2, 8
 # The rounds beyond `effort` for a search that has found nothing, or has not converged.
-RETRIES = 3
+RETRIES = 4
 # A round that starts from the best point so far begins at this temperature.
 REFINING_TEMPERATURE = 0.5
 # A round is abandoned if, a third of the way through, its radius is this far behind the best one's.
@@ -55,6 +55,17 @@ OVERSHOOT = 5e-4
 TRUST, TRUST_IF_HOT = 1.03, 0.3
 # Until the first success it may grow by this factor, and by this much more once the aim is steady.
 GROWTH, GROWTH_IF_STEADY = 1.1, 0.4
+
+# Towards a target, in a convex norm. Tuned on MLPs with 300 to 500 classes.
+# The radius stays within this factor of the estimate. Overtime raises that by the next factor.
+SECANT_LIMIT, LIMIT_IN_OVERTIME = 1.1, 2.0
+# Rivals within this share of the margin that is still lacking are blended, however cold it is.
+BLEND_OF_SHORTFALL = 0.5
+# A round has stalled if the limit held it back for this share of its steps. The next is this many
+# times longer, at most this many times over.
+STALLED, STRETCH, MOST_STRETCHES = 0.35, 2.5, 3
+# A round has not converged if its last third left less than this share of the radius.
+RADIUS_CONVERGED = 0.85
 
 # L0
 # The gradient's exponent, and the rate of its running mean when cold and added when hot.

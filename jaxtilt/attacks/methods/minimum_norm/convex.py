@@ -68,4 +68,5 @@ def _trusted(newton: Scalar, radius: Scalar, schedule: Schedule, known: Situatio
     # While the direction still turns, a target is missed for want of aim more than of reach.
     steady = jnp.maximum(known.sparsity, (1 - schedule.temperature) ** 3) if known.targeted else 1
     growth = jnp.where(known.found, trust, c.GROWTH + c.GROWTH_IF_STEADY * steady)
-    return jnp.clip(beyond, radius / trust, radius * growth)
+    largest = jnp.minimum(radius * growth, known.limit)
+    return jnp.maximum(jnp.minimum(beyond, largest), radius / trust)

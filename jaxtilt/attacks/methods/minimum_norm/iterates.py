@@ -65,6 +65,7 @@ class Situation(NamedTuple):
         gap: the margin that the clean image lacks.
         targeted: whether the goal is one class, and not the nearest.
         best: the smallest distance so far; infinite before the first success.
+        limit: the largest radius to try; infinite unless the goal is targeted.
         sparsity: 0 for an ordinary model, up to 1 where a few values hold most of the gradient.
         noise: fresh uniform numbers in [0, 1).
     """
@@ -73,6 +74,7 @@ class Situation(NamedTuple):
     gap: Scalar
     targeted: bool
     best: Scalar
+    limit: Scalar
     sparsity: Scalar
     noise: Image
 

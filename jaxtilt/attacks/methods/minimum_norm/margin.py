@@ -37,6 +37,8 @@ def soft_margin(problem: Problem, among: Classes, softness: Scalar, logits: Logi
     if goal.confidence is not None:
         return goal.surplus(logits)
     own, others = goal.split(jnp.where(among, logits, -jnp.inf))
+    if goal.targeted:
+        softness = jnp.maximum(softness, c.BLEND_OF_SHORTFALL * (others.max() - own))
     scores = (others - others.max()) / (softness + c.TINY)
     if not goal.targeted:
         gaps = jnp.maximum(own - others + goal.margin, c.TINY)

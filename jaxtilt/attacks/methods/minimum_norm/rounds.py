@@ -15,6 +15,7 @@ from jaxtilt.attacks.methods.minimum_norm.iterates import (
     Schedule,
     Situation,
 )
+from jaxtilt.attacks.methods.minimum_norm.targets import Pursuit
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
 from jaxtilt.attacks.steps.directions import cheap_noise
 from jaxtilt.checks import integer
@@ -45,8 +46,8 @@ def minimum_norm(norm: str = "l2", *, effort: int = 1) -> Attack:
     0.1
     """
     search = _Search(integer("effort", effort, 1, c.MOST_EFFORT), as_norm(norm))
-    longest_round = search.round_lengths[1] + c.OVERTIME
-    return Attack.of(search, longest_round * (2 * search.effort + c.RETRIES), norm=norm)
+    rounds = 2 * search.effort + c.RETRIES + round(2 * c.STRETCH**c.MOST_STRETCHES)
+    return Attack.of(search, rounds * (search.round_lengths[1] + c.OVERTIME), norm=norm)
 
 
 class _Round(NamedTuple):
@@ -56,13 +57,16 @@ class _Round(NamedTuple):
         number: the rounds before it.
         step: its steps so far.
         refining: whether it started from the best point.
-        late_distance: the best distance when it was two thirds through.
+        pursuing: whether it follows a round that stalled, and so is hot and long.
+        late_distance, late_radius: the best distance and the radius when it was two thirds through.
     """
 
     number: Count
     step: Count
     refining: Flag
+    pursuing: Flag
     late_distance: Scalar
+    late_radius: Scalar
 
 
 class _State(NamedTuple):
@@ -81,6 +85,7 @@ class _State(NamedTuple):
     round: _Round
     sparsity: Scalar
     early_radius: Scalar
+    pursuit: Pursuit
 
     @property
     def last(self) -> Iterate:
@@ -102,14 +107,22 @@ class _Search:
 
     def init(self, key: Key, problem: Problem) -> _State:
         start = Iterate.at(jnp.clip(problem.image, c.INSET, 1 - c.INSET))
-        unknown = jnp.float32(jnp.inf)
+        zero, no, unknown = jnp.int32(0), jnp.bool_(False), jnp.float32(jnp.inf)
         return _State(
             *start,
             best=start,
             best_distance=unknown,
-            round=_Round(jnp.int32(0), jnp.int32(0), jnp.bool_(False), unknown),
+            round=_Round(
+                number=zero,
+                step=zero,
+                refining=no,
+                pursuing=no,
+                late_distance=unknown,
+                late_radius=unknown,
+            ),
             sparsity=jnp.float32(0),
             early_radius=unknown,
+            pursuit=Pursuit.begin(),
         )
 
     def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
@@ -121,11 +134,17 @@ class _Search:
 
         probe, local = _linearise(problem, state, schedule, gap, noise)
         state = self._remember(problem, state, probe)
+        limit = jnp.float32(jnp.inf)
+        if problem.goal.targeted and isinstance(self.norm, ConvexNorm):
+            state = state._replace(pursuit=state.pursuit.seen(state.radius, local.margin, gap))
+            beyond_best = c.SECANT_LIMIT * state.best.radius
+            limit = jnp.where(state.found, beyond_best, state.pursuit.limit(schedule.overtime))
         known = Situation(
             origin=problem.image,
             gap=gap,
             targeted=problem.goal.targeted,
             best=state.best_distance,
+            limit=limit,
             sparsity=jnp.where(problem.count == 0, _sparsity(local.gradient), state.sparsity),
             noise=noise,
         )
@@ -136,16 +155,19 @@ class _Search:
 
         state = state._replace(**following._asdict(), sparsity=known.sparsity)
         state, over = self._advance(state, length)
-        done = over & self._is_last(state)
+        # A long round that has found its target needs no longer one.
+        stalled = state.pursuit.stalled(length) & ~(state.found & state.round.pursuing)
+        done = over & self._is_last(state, stalled, known.targeted)
         if not isinstance(self.norm, ConvexNorm):
             done |= state.best_distance == 1
-        return optax.tree.where(over, self._next_round(state, known), state), probe, done
+        return optax.tree.where(over, self._next_round(state, stalled, known), state), probe, done
 
     def _round_length(self, state: _State) -> Scalar:
         usual, longest = self.round_lengths
         length = usual + (longest - usual) * state.sparsity
         stretch = jnp.where(state.round.refining, jnp.maximum(self.effort / 2, 1), 1)
-        return jnp.round(length * stretch)
+        longer = c.STRETCH ** jnp.minimum(state.pursuit.stalls, c.MOST_STRETCHES)
+        return jnp.round(length * jnp.where(state.round.pursuing, longer, stretch))
 
     def _remember(self, problem: Problem, state: _State, probe: Probe) -> _State:
         distance = self.norm.length(state.image - problem.image)
@@ -156,39 +178,56 @@ class _Search:
     def _advance(self, state: _State, length: Scalar) -> tuple[_State, Flag]:
         """Count the step, take the round's two checkpoints, and say whether it is over."""
         round, step = state.round, state.round.step + 1
-        early = (step == length // 3) & ~round.refining & isinstance(self.norm, ConvexNorm)
+        early = (
+            (step == length // 3)
+            & ~round.refining
+            & ~round.pursuing
+            & isinstance(self.norm, ConvexNorm)
+        )
         lagging = early & state.found & (state.radius > c.LAGGING * state.early_radius)
         over = lagging | (step >= length + jnp.where(state.found, 0, c.OVERTIME))
 
-        late_distance = jnp.where(step == 2 * length // 3, state.best_distance, round.late_distance)
+        late = round._replace(late_distance=state.best_distance, late_radius=state.radius)
+        round = optax.tree.where(step == 2 * length // 3, late, round)
         least_radius = jnp.minimum(state.early_radius, state.radius)
         return state._replace(
-            round=round._replace(step=step, late_distance=late_distance),
+            round=round._replace(step=step),
             early_radius=jnp.where(early, least_radius, state.early_radius),
         ), over
 
-    def _is_last(self, state: _State) -> Flag:
+    def _is_last(self, state: _State, stalled: Flag, targeted: bool) -> Flag:
         """Whether the round that is over ends the search."""
         share = c.CONVERGED + (c.CONVERGED_IF_SPARSE - c.CONVERGED) * state.sparsity
         converged = state.best_distance > share * state.round.late_distance
+        if targeted:
+            # Outside the box the distance stands still while the radius falls.
+            converged &= ~stalled & (state.radius > c.RADIUS_CONVERGED * state.round.late_radius)
         converged |= not isinstance(self.norm, ConvexNorm)
         due = state.round.refining | (state.found & (self.effort == 1))
         return (converged & due) | (state.round.number + 1 >= self.effort + c.RETRIES)
 
-    def _next_round(self, state: _State, known: Situation) -> _State:
-        """It starts at a random point or, once `effort` rounds are done, at the best so far."""
+    def _next_round(self, state: _State, stalled: Flag, known: Situation) -> _State:
+        """It starts at a random point or, once `effort` rounds are done, at the best so far.
+
+        After a stall it goes on from where the search stands.
+        """
         start = known.origin
         if isinstance(self.norm, ConvexNorm):
             far = c.RESTART_DISTANCE * self.norm.diameter(start.size)
             offset = known.noise - 0.5
             start += offset * jnp.where(state.found, known.best, far) / self.norm.length(offset)
         number = state.round.number + 1
-        refining = state.found & (number >= self.effort)
+        refining = state.found & (number >= self.effort) & ~stalled
+        first = optax.tree.where(refining, state.best, Iterate.at(start))
+        round = state.round._replace(
+            number=number, step=jnp.int32(0), refining=refining, pursuing=stalled
+        )
         return state._replace(
-            **optax.tree.where(refining, state.best, Iterate.at(start))._asdict(),
-            round=state.round._replace(number=number, step=jnp.int32(0), refining=refining),
-            # After a failure the model is treated as the hardest kind.
-            sparsity=jnp.where(state.found, state.sparsity, 1),
+            **optax.tree.where(stalled, state.last, first)._asdict(),
+            round=round,
+            # After any other failure the model is treated as the hardest kind.
+            sparsity=jnp.where(state.found | stalled, state.sparsity, 1),
+            pursuit=state.pursuit.after_round(stalled),
         )
 
 
