@@ -32,10 +32,12 @@ from .backdoors.poisoning import poison as poison
 from .backdoors.signals import Backdoor as Backdoor
 from .backdoors.signals import make_backdoor as make_backdoor
 from .backdoors.signals import threshold_classifier as threshold_classifier
+from .classifiers.access import Access as Access
 from .classifiers.activations import image_patches as image_patches
 from .classifiers.activations import layer_inputs as layer_inputs
 from .classifiers.adapters import as_classifier as as_classifier
 from .classifiers.adapters import randomized as randomized
+from .classifiers.external import external as external
 from .classifiers.files import load_classifier as load_classifier
 from .classifiers.files import load_model as load_model
 from .classifiers.foreign import import_model as import_model

@@ -23,6 +23,7 @@ from jaxtyping import Float
 
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.checks import number, traced
+from jaxtilt.classifiers.access import Access
 from jaxtilt.core.shapes import Count, Flag, Image, Logits, PyTree, Scalar
 from jaxtilt.norms import as_norm
 from jaxtilt.norms.linf import LINF
@@ -126,6 +127,7 @@ class Problem:
         epsilon: the attack's `epsilon`.
         judged: the judge's logits at the state's image, a row per draw; None if the model is
             its own judge and is not random.
+        access: what can be had of the model. `probe` needs its gradients.
     """
 
     model: Callable[[Image], Logits]
@@ -136,6 +138,7 @@ class Problem:
     steps: Count
     epsilon: Any
     judged: Float[jax.Array, "draws classes"] | None = None
+    access: Access = Access.GRADIENTS
 
     def surplus(self, logits: Logits) -> Scalar:
         """The goal's surplus at the state's image, whose `logits` these are, as the judge sees it.
@@ -159,6 +162,11 @@ class Problem:
 
         A function that returns a vector gets one gradient per entry, from one forward pass.
         """
+        if self.access < Access.GRADIENTS:
+            raise TypeError(
+                "this attack needs gradients, but the classifier runs outside JAX; give external() "
+                "a vjp, or use evaluate(), square() or random_sampling(), which need only scores"
+            )
 
         def evaluate(x: jax.Array) -> tuple[jax.Array, jax.Array]:
             logits = self.model(x)

@@ -25,7 +25,10 @@ def as_logits(output: Any, count: int) -> jax.Array:
     return jnp.pad(output, [(0, 0), (1, 0)]) if output.shape[1] == 1 else output
 
 
-PROBABILITIES = "the classifier returns probabilities; remove its softmax or sigmoid to get logits"
+PROBABILITIES = (
+    "the classifier returns probabilities; remove its softmax or sigmoid to get logits, or tell "
+    'external() output="probabilities"'
+)
 
 
 def are_probabilities(scores: Any) -> Any:

@@ -19,6 +19,8 @@ from jaxtilt.core.labels import check_classes, labelled
 
 # The fewest images that a pass with gradients is given. A pass without takes twice as many.
 SMALLEST_BATCH = 4
+# The activations of a model outside JAX are taken to be this many times its input.
+UNSEEN_COPIES = 16
 
 
 def predict(classifier: Classifier, images: Array, key: jax.Array | None = None) -> Any:
@@ -110,7 +112,8 @@ def _footprint(model: Snapshot) -> int:
         for equation, times in jaxprs.walk(model.program.trace.jaxpr)
         for var in equation.outvars
     )
-    return sum(times * math.prod(shape) for shape, times in arrays if shape[:1] == (1,))
+    seen = sum(times * math.prod(shape) for shape, times in arrays if shape[:1] == (1,))
+    return seen + (UNSEEN_COPIES * math.prod(model.shape) if model.program.trace.calls_back else 0)
 
 
 @programs.jit

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax.tree_util import Partial
 
+from jaxtilt.classifiers.access import Access, access_to
 from jaxtilt.classifiers.adapters import Classifier, Randomized, as_classifier
 from jaxtilt.classifiers.outputs import as_logits
 from jaxtilt.core import jaxprs
@@ -53,6 +54,12 @@ class Snapshot:
     def classes(self) -> int:
         """How many columns the logits have."""
         return self.program.trace.jaxpr.out_avals[0].shape[1]
+
+    @property
+    def access(self) -> Access:
+        """What can be had of the model."""
+        trace = self.program.trace
+        return access_to(trace.jaxpr) if trace.calls_back else Access.GRADIENTS
 
     @property
     def resolution(self) -> float:

@@ -118,8 +118,8 @@ def run(step: Step, values: dict[Var, Any]) -> None:
     values.update(zip(step.outputs, results, strict=True))
 
 
-def downstream(flat: Sequence[Step], source: Var) -> list[int]:
-    """The places of the steps whose results depend on `source`."""
+def downstream(flat: Sequence[Step], source: Var, until: Collection[str] = ()) -> list[int]:
+    """The places of the steps whose results depend on `source`, other than through `until`."""
     reached, places = {source}, []
     for place, step in enumerate(flat):
         depends = [isinstance(atom, Var) and atom in reached for atom in step.inputs]
@@ -128,7 +128,7 @@ def downstream(flat: Sequence[Step], source: Var) -> list[int]:
         if step.name == "copy":
             pairs = zip(reversed(step.outputs), reversed(depends), strict=False)
             reached |= {output for output, follows in pairs if follows}
-        elif any(depends):
+        elif any(depends) and step.name not in until:
             reached |= set(step.outputs)
             places.append(place)
     return places

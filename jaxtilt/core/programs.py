@@ -21,6 +21,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxtilt.checks import tracing
 from jaxtilt.core import jaxprs
+from jaxtilt.core.callbacks import raising_originals
 from jaxtilt.core.shapes import PyTree
 
 # Compiled code lives as long as a function that was traced to it, or for this many other traces.
@@ -37,11 +38,13 @@ class Trace:
     Attributes:
         jaxpr: takes the program's values, and then the leaves of its arguments.
         result: the tree structure of its outputs.
+        calls_back: whether it runs Python code.
     """
 
     def __init__(self, jaxpr: ClosedJaxpr, result: Any, derivatives: bool) -> None:
         self.jaxpr, self.result = jaxpr, result
         self._key = result, derivatives, jaxprs.signature(jaxpr, derivatives)
+        self.calls_back = any(e.primitive.name in jaxprs.CALLBACKS for e, _ in jaxprs.walk(jaxpr))
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -103,7 +106,10 @@ def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result
             jitted.setdefault(
                 (function, outermost), jax.jit(copy, compiler_options=exact, **options)
             )
-        return jitted[function, outermost](*arguments)
+        if not outermost or not any(trace.calls_back for trace in traces):
+            return jitted[function, outermost](*arguments)
+        with raising_originals():
+            return jax.block_until_ready(jitted[function, outermost](*arguments))
 
     return call
 

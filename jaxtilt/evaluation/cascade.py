@@ -4,49 +4,33 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxtilt.attacks import apgd, minimum_norm, pgd, square
+from jaxtilt.attacks import minimum_norm
 from jaxtilt.attacks.driver.entry import in_parts, prepare
 from jaxtilt.attacks.driver.loop import Setting
 from jaxtilt.attacks.goals import Goal, untargeted
 from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
-from jaxtilt.attacks.methods.square import SQUARE_NORMS
 from jaxtilt.attacks.outcome import Outcome, Status
 from jaxtilt.attacks.protocol import Attack, PerImage, distance_setting
 from jaxtilt.checks import integer, tracing
 from jaxtilt.classifiers import prediction
+from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.normalisation import InputWarning, input_advice
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core.images import Array, checked
 from jaxtilt.evaluation import gradients, saturation
+from jaxtilt.evaluation.plans import NEAREST, plan
 from jaxtilt.norms import ConvexNorm, as_norm
 
 # An image on which this share of the gradients was zero or not finite is attacked another way.
 BLIND = 0.5
 COSTS = ("steps", "gradients", "blind")
-NEAREST = "minimum norm"
 SATURATING = "The classifier's outputs saturate, so the attacks steered by the logits behind them."
-
-
-class _Stage(NamedTuple):
-    """One attack of the cascade.
-
-    Attributes:
-        only_close: leave out the images on which no attack so far, white box or black, has closed
-            half of the margin (a smaller share at a higher effort).
-        resumes: start from the closest point so far.
-    """
-
-    name: str
-    method: Attack
-    black_box: bool = False
-    only_close: bool = False
-    resumes: bool = False
 
 
 def evaluate(
@@ -183,9 +167,12 @@ class _Evaluation:
             return
 
         # A black-box attack has no use for a stand-in.
-        black_box = self.setting._replace(classifier=self.setting.real, judge=None)
+        black_box = self.setting
+        if self.real.access > Access.LABELS:
+            black_box = black_box._replace(classifier=black_box.real, judge=None)
         gaps, enough = self._clean_surplus(), distance_setting("epsilon", self.epsilon)
-        for stage in _attacks(self.norm, self.epsilon, self.effort, self.real.random):
+        kind = {"random": self.real.random, "costly": choice.passes > 1}
+        for stage in plan(self.norm, self.epsilon, self.effort, **kind):
             far = self.total.surplus < (1 - 0.5 / self.effort) * gaps
             left = rows & ~self.total.success & ~(far & stage.only_close)
             method = replace(stage.method, enough=enough)
@@ -270,31 +257,6 @@ def _radii(epsilon: float | Array, norm: str, images: np.ndarray) -> np.ndarray:
 
 
 _surplus = jax.jit(Goal.surplus)
-
-
-def _attacks(norm: str, epsilon: Any, effort: int, random: bool) -> list[_Stage]:
-    """The attacks for one ε, cheapest first."""
-    if not isinstance(as_norm(norm), ConvexNorm):
-        return [_Stage(NEAREST, minimum_norm(norm, effort=min(10 * effort, MOST_EFFORT)))]
-    opening = [
-        _Stage("APGD", apgd(epsilon, norm, restarts=effort)),
-        _Stage(NEAREST, minimum_norm(norm, effort=effort)),
-        _Stage("short targeted APGD", apgd(epsilon, norm, steps=10 * effort, loss="dlr")),
-    ]
-    if random or norm not in SQUARE_NORMS:
-        # Noise defeats Square, but many small steps average it out.
-        slow = pgd(epsilon, norm, steps=500 * effort, step_size=epsilon / 25)
-        return [*opening, _Stage("slow PGD", slow)]
-    # Square's last point is a trial, which differs little from its best once the squares are small.
-    search = square(epsilon, norm, steps=512 * effort, area=0.4)
-    targeted = apgd(epsilon, norm, steps=50, loss="dlr", restarts=2 * effort - 1)
-    resumed = square(epsilon, norm, steps=4000 * effort, area=0.1)
-    return [
-        *opening,
-        _Stage("Square", search, black_box=True),
-        _Stage("targeted APGD", targeted, only_close=True),
-        _Stage("Square, resumed", resumed, black_box=True, only_close=True, resumes=True),
-    ]
 
 
 def _merged(total: Outcome, found: Outcome, limit: np.ndarray | None, bounded: bool) -> Outcome:

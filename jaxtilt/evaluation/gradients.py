@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.snapshots import Snapshot
-from jaxtilt.core import jaxprs, programs
+from jaxtilt.core import programs
 from jaxtilt.core.images import as_float, flatten
 from jaxtilt.cpu.rewriting import in_loop, rewritten
 from jaxtilt.evaluation import stand_ins
@@ -56,8 +57,8 @@ class _Slopes(NamedTuple):
 
 def choose(model: Snapshot, images: np.ndarray, key: jax.Array, *, blind: bool = False) -> Choice:
     """Test the gradients on some of `images`. With `blind`, they are known to be useless."""
-    points = _points(images)
-    error = np.inf if blind or _calls_back(model) else _error(model, points, key)
+    points, differentiable = _points(images), model.access == Access.GRADIENTS
+    error = np.inf if blind or not differentiable else _error(model, points, key)
     candidates = list(_bpda(model, points, key, error > DOUBTFUL or stand_ins.rounds(model)))
     if not candidates:
         return Choice(model)
@@ -78,13 +79,15 @@ def choose(model: Snapshot, images: np.ndarray, key: jax.Array, *, blind: bool =
         if (found := _reach(differenced, points, key)) < margin * reach:
             note = _note(f"finite differences of {levels}/255, which is slow")
             best, reach = Choice(differenced, note, stand_ins.CELLS_AT_ONCE), found
+        elif best.passes > 1:
+            break
     if np.isfinite(reach):
         return best
     note = (
         "The classifier's gradients are of no use, and nothing that was tried in their place did "
         "better. It may be far less robust than this result says."
     )
-    return Choice(candidates[0].model if _calls_back(model) else model, note)
+    return Choice(model if differentiable else candidates[0].model, note)
 
 
 def _bpda(model: Snapshot, points: np.ndarray, key: jax.Array, straight: bool) -> Iterator[Choice]:
@@ -97,8 +100,8 @@ def _bpda(model: Snapshot, points: np.ndarray, key: jax.Array, straight: bool) -
 
 def _note(remedy: str) -> str:
     return (
-        "The classifier's gradients are zero, not finite or misleading, so the attacks used "
-        f"{remedy}. Every success was judged on the classifier itself."
+        "The classifier's gradients are missing, zero, not finite or misleading, so the attacks "
+        f"used {remedy}. Every success was judged on the classifier itself."
     )
 
 
@@ -106,15 +109,6 @@ def _points(images: np.ndarray) -> np.ndarray:
     sample = np.asarray(as_float(images[np.linspace(0, len(images) - 1, SAMPLE).astype(int)]))
     jitter = np.random.default_rng(0).uniform(0, JITTER, sample.shape).astype(np.float32)
     return sample + np.where(sample < 0.5, jitter, -jitter)
-
-
-def _calls_back(model: Snapshot) -> bool:
-    """Whether the image passes through Python code, which JAX refuses to differentiate."""
-    jaxpr = model.program.trace.jaxpr.jaxpr
-    flat = jaxprs.steps(jaxpr)
-    path = [flat[place].name for place in jaxprs.downstream(flat, jaxpr.invars[-1])]
-    called = [place for place, name in enumerate(path) if name in jaxprs.CALLBACKS]
-    return bool(called) and "stop_gradient" not in path[: called[0]]
 
 
 def _error(model: Snapshot, points: np.ndarray, key: jax.Array) -> float:

@@ -54,6 +54,9 @@ def check_mode(model: nn.Module, variables: PyTree, images: ImagesLike, fresh: b
                 given = (*arguments[1:2], keywords.get(flag), getattr(module, flag))
                 is_off = any(value is True for value in given)
                 active[kind.__name__] = active.get(kind.__name__, False) or not is_off
+                # Its shape stays, and a BatchNorm may name an axis that only the caller's pmap has.
+                if arguments:
+                    return arguments[0]
         return call(*arguments, **keywords)
 
     switches = unknown_switches(model)

@@ -136,3 +136,19 @@ def test_the_least_likely_of_many_classes_is_reached_nearly_as_well_as_at_high_e
     goal = jt.targeted(jt.predict(model, images).argmin(1))
     quick, thorough = (jt.evaluate(KEY, model, images, goal, norm, effort=n) for n in (1, 10))
     assert np.quantile(quick.distance / thorough.distance, 0.9) < 1.15
+
+
+def test_no_hard_target_among_hundreds_of_classes_ends_several_times_too_far():
+    """A narrow network, in which the margin stalls for dozens of steps."""
+    random, shapes = np.random.default_rng(7), [(192, 64), (64, 64), (64, 400)]
+    weights = [random.normal(0, rows**-0.5, (rows, size)).astype("f") for rows, size in shapes]
+    relu = jax.nn.relu
+    model = Partial(lambda w, x: relu(relu((x - 0.5) @ w[0]) @ w[1]) @ w[2], weights)
+    images = random.uniform(0.3, 0.7, (32, 192)).astype(np.float32)
+    goal, method = jt.targeted(jt.predict(model, images).argmin(1)), attacks.minimum_norm
+    quick, thorough = (
+        jt.attack(KEY, method("linf", effort=n), model, images, goal) for n in (1, 8)
+    )
+    assert (quick.distance < 1.6 * thorough.distance).all()
+    # The corners of the box, where a search that runs away ends, are 0.7 away.
+    assert np.sort(quick.distance)[-2] < 0.2

@@ -16,6 +16,7 @@ from jaxtilt.attacks.outcome import Outcome, Status
 from jaxtilt.attacks.protocol import Attack, PerImage
 from jaxtilt.checks import static_integer, traced, tracing
 from jaxtilt.classifiers import prediction
+from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.outputs import PROBABILITIES, check_finite
 from jaxtilt.classifiers.snapshots import snapshot
@@ -170,6 +171,11 @@ def prepare(
         judge=None if judge is None else snapshot(judge, shape, key, derivatives=False),
         noise=np.float32(0),  # type: ignore[arg-type]
     )
+    if setting.classifier.access == Access.LABELS:
+        raise ValueError(
+            "the classifier gives only labels, and every attack needs scores; it can still be "
+            "the judge of a classifier that stands in for it"
+        )
     check_classes(goal.classes, setting.real.classes, "targets" if goal.targeted else "labels")
     if setting.classifier.classes != setting.real.classes:
         raise ValueError(

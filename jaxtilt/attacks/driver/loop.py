@@ -273,7 +273,16 @@ def _problem(setting: Setting, example: Example, count: Count) -> Problem:
     def model(image: Image) -> jax.Array:
         return _model(setting, example.number, count)(_shown(method, image, example.image))
 
-    return Problem(model, example.image, example.logits, goal, count, method.steps, method.epsilon)
+    return Problem(
+        model=model,
+        image=example.image,
+        logits=example.logits,
+        goal=goal,
+        count=count,
+        steps=method.steps,
+        epsilon=method.epsilon,
+        access=setting.classifier.access,
+    )
 
 
 def _model(setting: Setting, number: Count, count: Count | int) -> Callable[[jax.Array], jax.Array]:

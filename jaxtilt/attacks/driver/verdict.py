@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.steps.losses import spread
+from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.outputs import are_probabilities
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core import programs
@@ -41,7 +42,10 @@ def inspect(alone: Snapshot, together: Snapshot, key: Key, images: jax.Array) ->
     """
     batch = as_float(images)
     wild = 100 * jnp.sin(jnp.arange(batch[0].size, dtype=jnp.float32)).reshape(batch[0].shape)
-    others = batch.at[1].set(1 - batch[1]).at[2].set(wild).at[3].set(-wild)
+    if alone.program.trace.calls_back:
+        # Code outside JAX, such as a service, may refuse what is no image.
+        wild = wild.clip(-0.5, 0.5)
+    others = batch.at[1].set(1 - batch[1]).at[2].set(0.5 + wild).at[3].set(0.5 - wild)
     usual, moved = jax.lax.map(lambda x: together(x, key), jnp.stack([batch, others]))
     # The first image's own pass is the same in both, so any difference is its neighbours' doing.
     change = _largest_change(usual[:1], moved[:1])
@@ -56,7 +60,8 @@ def inspect(alone: Snapshot, together: Snapshot, key: Key, images: jax.Array) ->
     noise = jnp.float32(0)
     if not alone.random:
         noise = _largest_change(usual, jax.lax.map(lambda x: alone(x[None])[0], batch))
-    return Inspection(noise, mixes, are_probabilities(both) | sigmoid)
+    probabilities = (are_probabilities(both) | sigmoid) & (alone.access > Access.LABELS)
+    return Inspection(noise, mixes, probabilities)
 
 
 def slack(clean: Logits, noise: Scalar, resolution: float) -> jax.Array:
