@@ -113,7 +113,12 @@ def mapped(tmp_path_factory):
     return np.load(file, mmap_mode="r")
 
 
-@pytest.mark.parametrize("name", CALLS)
+SLOW = {"diagnose", "evaluate", "pgd_losses", "fine_prune", "strongest_tilt"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if name in SLOW else ()) for name in CALLS]
+)
 def test_every_form_gives_the_clean_result(name, mapped):
     expected = call(name, FLOATS, LABELS)
     images = [

@@ -53,6 +53,7 @@ def steep(weight, gap, images):
     return (images - ORIGINS[:1]) @ weight - gap
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [attacks.minimum_norm(), attacks.confidence_ascent(), attacks.deepfool()],

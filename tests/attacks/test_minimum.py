@@ -126,6 +126,7 @@ def test_bad_settings_are_named(make, words):
         make()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", ["l2", "linf"])
 def test_the_least_likely_of_many_classes_is_reached_nearly_as_well_as_at_high_effort(norm):
     random, shapes = np.random.default_rng(1), [(192, 128), (128, 128), (128, 300)]

@@ -42,6 +42,7 @@ def test_repeated_images_count_once_and_a_fading_spectrum_is_ample(axes):
     assert Coverage.of(axes._replace(variances=np.geomspace(1, 1e-20, 64))).ample
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "d"), [(400.0, 32), (20.0, 8)])
 def test_32_images_find_a_tilt_and_raise_no_false_alarm(digits, few, k, d):
     tilted = jt.tilt(digits.variables, "Dense_0", digits.basis, k, d)

@@ -94,6 +94,7 @@ def test_a_custom_derivative_is_part_of_what_was_traced():
     assert model(1.0) == model(1.0) != model(-1.0)
 
 
+@pytest.mark.slow
 def test_a_dropped_function_frees_its_weights_and_programs_and_a_kept_one_does_not(compilations):
     def model(scale):
         weights = jnp.asarray(OLD)

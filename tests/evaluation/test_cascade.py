@@ -75,6 +75,7 @@ def test_later_attacks_see_only_the_survivors_and_long_ones_only_the_close():
     assert 0 < (last.steps > short.steps).sum() < (~short.success).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slope", [0, -1])
 def test_useless_gradients_do_not_make_a_model_robust(slope):
     with pytest.warns(UserWarning, match="straight-through"):

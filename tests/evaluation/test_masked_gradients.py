@@ -86,6 +86,7 @@ def test_the_stand_in_has_the_models_outputs_and_the_plain_gradient(name):
     assert np.corrcoef(gradient, slope(plain)[1])[0, 1] > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rounding", "loop"])
 def test_the_distances_are_the_plain_models(name, truth):
     model, remedy = MASKED[name]
@@ -96,6 +97,7 @@ def test_the_distances_are_the_plain_models(name, truth):
     assert (model(outcome.images).argmax(1) != LABELS).all()
 
 
+@pytest.mark.slow
 def test_images_without_gradients_are_found_among_those_that_have_them(truth):
     def patchy(x):
         marked = (x == 0).any((1, 2, 3), keepdims=True) | (x[:, :1, :1] < 0.15)
@@ -124,6 +126,7 @@ def test_outputs_that_are_linear_or_rank_otherwise_are_left_alone(model):
     assert saturation.unsaturated(snapshot(model, SHAPE)) is None
 
 
+@pytest.mark.slow
 def test_saturating_outputs_cost_nothing(truth):
     model = SATURATING["percentages"]
     outcome = jt.evaluate(KEY, model, IMAGES, LABELS, "l2")

@@ -38,6 +38,7 @@ def exact(classes):
     return labels, np.divide(gaps, slopes, out=np.full_like(gaps, np.inf), where=slopes > 0).min(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "fill", "offset", "scale"),
     [

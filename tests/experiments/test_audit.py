@@ -90,6 +90,7 @@ def test_a_clean_checkpoint_passes_on_a_few_unlabelled_pictures(command, dataset
     assert not list(Path("out").glob("*.safetensors"))
 
 
+@pytest.mark.slow
 def test_a_plain_function_gets_a_filter(command, dataset):
     results = command(*QUICK, "classifier._target_=own_models.function")
     assert verdicts(results) == {"as received": True, "filtered": False}

@@ -24,8 +24,9 @@ RUNS = {}
 # These differ from the experiment that they build on, or from its other paper, only in values.
 TWINS = {"robust_mnist", "paper/mnist_adversarial_training", "paper/mnist_distillation"}
 TWINS |= {"paper/mnist_linear", "paper/mnist_pixel"}
-SLOW = {"train model=nin", "tilt_mlp data=cifar10", "compression", "poisoning_fast"}
-SLOW |= {"adversarial_training", "backdoor_defences"}
+# The other runs take longer, or vary one of these, and are slow tests.
+QUICK = {"train", "train model=convnet", "tilt_mlp", "tilt_linear", "steganogram", "poisoning"}
+QUICK |= {"audit plant.k=400", "evaluate", "attack_comparison"}
 
 
 def runs(*lines):
@@ -184,17 +185,13 @@ def finds_the_poison(results):
     assert rows["energy scan"]["detected"] > 0.9
 
 
-def is_slow(name):
-    return name.startswith("paper/") or name in SLOW
-
-
 @pytest.fixture(scope="module")
 def cache(tmp_path_factory):
     return tmp_path_factory.mktemp("cache")
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow if is_slow(name) else ()) for name in RUNS]
+    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in RUNS]
 )
 def test_run(name, command, data_folder, cache, monkeypatch, request):
     words, check = RUNS[name]

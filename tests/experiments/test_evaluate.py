@@ -30,6 +30,7 @@ def evaluate(command, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_distances_and_their_curves(evaluate):
     results = evaluate("attack.norm=[linf,l2]")
     linf, l2 = results["rows"]

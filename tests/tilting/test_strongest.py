@@ -14,6 +14,7 @@ def model(params, images):
     return images @ params["fc"]["kernel"] + params["fc"]["bias"][None]
 
 
+@pytest.mark.slow
 def test_the_tilt_uses_up_its_budget_and_is_the_most_fragile():
     basis = jt.fit_pca(IMAGES)
     tuned = jt.strongest_tilt(model, PARAMS, "fc", basis, IMAGES, loss=0.03, d=(1, 3, 50))

@@ -136,6 +136,7 @@ def test_rotations_span_the_range_and_cutouts_have_their_size():
     assert (augmented(spoke, cutout=4) == 0.5).sum((1, 2)).max() == 16
 
 
+@pytest.mark.slow
 def test_a_module_that_holds_a_list_trains_and_is_attacked():
     def trained(kind):
         pool = partial(nn.max_pool, window_shape=(3, 3), strides=(2, 2))
