@@ -55,10 +55,13 @@ class PeerContender:
         result = found.cpu().numpy().transpose(0, 2, 3, 1)
         seconds = time.perf_counter() - began
         spent = {"passes": self.model.passes, "gradients": self.model.gradients}
-        # The verdict is in full float32, which cuDNN does not use by default.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            classes = torch.cat([self.model(batch).argmax(1) for batch in found.split(size)])
-        return {"images": result, "classes": classes.cpu().numpy(), "seconds": seconds, **spent}
+        return {"images": result, "classes": self.classes(found), "seconds": seconds, **spent}
+
+    def classes(self, x: torch.Tensor) -> np.ndarray:
+        """The verdict, in full float32, which cuDNN does not use by default."""
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), torch.no_grad():
+            batches = x.to(self.device).split(CPU_BATCHES[0])
+            return torch.cat([self.model(batch).argmax(1) for batch in batches]).cpu().numpy()
 
     def device_memory(self) -> int | None:
         return torch.cuda.max_memory_allocated() if self.device == "cuda" else None

@@ -78,3 +78,14 @@ def test_check_pretrained(script, tmp_path):
     (tmp_path / "photographs").mkdir()
     Image.radial_gradient("L").save(tmp_path / "photographs/gradient.png")
     assert float(script("check_pretrained", "photographs", "vit").split()[-1]) < 1e-5
+
+
+@pytest.mark.skipif(not find_spec("torchvision"), reason="needs PyTorch")
+def test_benchmark_import(script, imported, tmp_path):
+    weights = imported("torch_resnet").ResNet20().state_dict()
+    np.savez(tmp_path / "w.npz", **{name: value.numpy() for name, value in weights.items()})
+    sizes = "--architecture resnet18 --side 32 --images 2 --repeats 1"
+    printed = script("benchmark_import", "w.npz", *sizes.split())
+    differences = re.findall(r"they differ by (\S+)", printed)
+    assert len(differences) == 2 and max(map(float, differences)) < 1e-2
+    assert re.search(r"jaxtilt .* 100.0% fooled", printed)
