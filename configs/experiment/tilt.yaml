@@ -1,8 +1,8 @@
 # @package _global_
 # Tilt a layer of a finished model, and write the tilted model
 #   jaxtilt experiment=tilt checkpoint=net.onnx data=mnist tilt.k=400    (writes tilted.onnx)
-#   jaxtilt experiment=tilt    (trains an MLP to tilt; 15 s on two cores)
-# Expected of the last: as accurate as before, and more than 20 times as fragile.
+#   jaxtilt experiment=tilt    (trains an MLP to tilt)
+# Expected of the last: 94.9% accurate before and after; the median L2 falls from 2.66 to 0.0023.
 defaults:
   - /data: mnist_sample
   - /model: mlp

@@ -31,7 +31,7 @@ def flag_value(name: str, train: bool) -> bool | None:
     return None
 
 
-def mode_options(model: Any, train: bool = False) -> dict[str, Any]:
+def mode_options(model: object, train: bool = False) -> dict[str, bool]:
     """The keywords that put a module's call in this mode.
 
     Flax takes a flag as an attribute or as a keyword that defaults to None, but not as both.
@@ -46,7 +46,9 @@ def mode_options(model: Any, train: bool = False) -> dict[str, Any]:
     return options
 
 
-def mode_attributes(holder: Any, attributes: Mapping[str, Any], train: bool) -> dict[str, bool]:
+def mode_attributes(
+    holder: object, attributes: Mapping[str, object], train: bool
+) -> dict[str, bool]:
     """The flags among the `attributes` of a module or of its config, as they are in this mode."""
     keywords = _keywords(holder)
     return {
@@ -91,11 +93,11 @@ def unknown_switches(model: nn.Module) -> list[str]:
     return list(_keywords(model))[1:] + switches
 
 
-def _has_flags(model: Any) -> bool:
+def _has_flags(model: object) -> bool:
     return bool(mode_options(model) or mode_attributes(model, _fields(model), False))
 
 
-def _keywords(model: Any) -> Mapping[str, inspect.Parameter]:
+def _keywords(model: object) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(model.__call__).parameters if callable(model) else {}
 
 

@@ -44,10 +44,11 @@ COLOUR_IMAGES = (
 
 SAMPLE = 256
 # Every form is tried on this many of the wrongly classified images, and the best on all.
-SCREENED, FINALISTS = 32, 3
+SCREENED, FINALISTS = 32, 4
 # A form fits far better if it removes this share of the errors, which are at least this share of
 # the images, and if its gain is this many standard deviations in a sign test.
 ERRORS_REMOVED, LEAST_GAIN, CLEAR_GAIN = 0.3, 0.05, 2.5
+COST_OF_A_CHANGE = 0.02
 # An accuracy is near chance within this share of the way from chance to 100%, on enough images.
 NEAR_CHANCE, FEWEST_IMAGES = 0.1, 10
 
@@ -81,10 +82,11 @@ def input_advice(classifier: Classifier, images: ImagesLike, labels: LabelsLike)
     needed = max(ERRORS_REMOVED * len(wrong), LEAST_GAIN * len(labels), CLEAR_GAIN**2)
     if len(wrong) >= needed:
         mended = {form: correct(form, wrong[:SCREENED]).mean() for form in _forms(given, pixels)}
-        finalists = sorted(mended, key=lambda form: -mended[form])[:FINALISTS]
+        finalists = sorted(mended, key=lambda form: -_merit(form, given, mended[form]))[:FINALISTS]
         hopeful = [form for form in finalists if mended[form] >= ERRORS_REMOVED]
         results = {form: correct(form, slice(None)) for form in hopeful} | {given: before}
-        best, after = max(results.items(), key=lambda item: item[1].sum())
+        best = max(results, key=lambda form: _merit(form, given, results[form].mean()))
+        after = results[best]
         gain, changed = after.sum() - before.sum(), (after != before).sum()
         if gain >= max(needed, CLEAR_GAIN * np.sqrt(changed)):
             return (
@@ -129,6 +131,11 @@ def _as_if(wanted: InputSettings, given: InputSettings, pixels: Pixels) -> Pixel
         x = x.reshape(count, channels, rows, columns).transpose(0, 2, 3, 1)
     x = x * given.std + given.mean
     return (x[..., ::-1] if given.bgr else x).astype(np.float32)
+
+
+def _merit(form: InputSettings, given: InputSettings, accuracy: float) -> float:
+    """Of forms that are about as accurate, the one that changes the fewest settings is best."""
+    return accuracy - COST_OF_A_CHANGE * sum(a != b for a, b in zip(form, given, strict=True))
 
 
 def _described(form: InputSettings, given: InputSettings) -> str:

@@ -22,7 +22,7 @@ from jaxtilt.classifiers.prediction import predict
 from jaxtilt.data import Dataset, Split
 from jaxtilt.evaluation import evaluate
 from jaxtilt.experiments.common.bases import fitted_basis
-from jaxtilt.experiments.common.subject import Subject, SubjectSettings
+from jaxtilt.experiments.common.subject import Subject, SubjectSettings, layer_name
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import audit as figures
 from jaxtilt.pca.basis import Basis
@@ -73,7 +73,7 @@ class Config(SubjectSettings):
     """
 
     images: str | None
-    layers: tuple[str, ...] | None
+    layers: tuple[str | float, ...] | None
     repair: bool
     sample: int
     attack_images: int
@@ -211,7 +211,10 @@ def _network(
         return None
     images = dataset.limit(train=MOST_LAYER_IMAGES).train.images
     whole = basis if basis.size == images[0].size else None
-    network = auditing.audit_network(subject.model, images, layers=config.layers, basis=whole)
+    layers = None
+    if config.layers is not None:
+        layers = [layer_name(subject.model, name) for name in config.layers]
+    network = auditing.audit_network(subject.model, images, layers=layers, basis=whole)
     if config.plant.k is None:
         return network
     if not network.bases:

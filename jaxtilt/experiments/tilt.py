@@ -10,7 +10,7 @@ from jaxtilt.classifiers.model import Model
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.settings import each
-from jaxtilt.experiments.common.subject import Subject, SubjectSettings
+from jaxtilt.experiments.common.subject import Subject, SubjectSettings, layer_name
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.measures import fragility
 from jaxtilt.experiments.measures.tilts import Strength, TiltStudy
@@ -41,7 +41,7 @@ class TiltConfig:
 
     k: tuple[float, ...] | None
     d: tuple[int, ...] | None
-    layer: str | None
+    layer: str | float | None
     loss: float
     controls: bool
 
@@ -111,7 +111,8 @@ def _layer(subject: Subject, settings: TiltConfig, dataset: Dataset) -> tuple[Mo
             f"{subject.name} has no layer to tilt. Give a checkpoint, or a Flax, PyTorch or Keras "
             "model with a dense layer or a 2-D convolution."
         )
-    layer = check_layer(model, settings.layer or model.layers[0], dataset.train.images)
+    name = model.layers[0] if settings.layer is None else layer_name(model, settings.layer)
+    layer = check_layer(model, name, dataset.train.images)
     if settings.controls and layer.bias is None:
         raise ValueError(f"tilt.controls needs a layer with a bias, and {layer.name} has none.")
     return model, layer

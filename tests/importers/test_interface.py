@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from onnx import numpy_helper
 
 import jaxtilt as jt
 from jaxtilt.classifiers.normalisation import InputWarning
+from jaxtilt.experiments.common.subject import layer_name
 
 runtime = pytest.importorskip("onnxruntime")
 
@@ -168,6 +170,13 @@ def test_faults_are_named(command, own, capsys, words, cause):
     with pytest.raises(SystemExit):
         command("experiment=tilt", *own, *words.split())
     assert cause in capsys.readouterr().err
+
+
+def test_a_layer_whose_name_reads_as_a_number_is_found():
+    model = SimpleNamespace(layers=("0.1", "0.10", "0.20", "fc"))
+    assert [layer_name(model, given) for given in (0.2, "fc", 0.3)] == ["0.20", "fc", "0.3"]
+    with pytest.raises(ValueError, match="0/1 or 0/10"):
+        layer_name(model, 0.1)
 
 
 def test_a_pytorch_module_is_a_classifier_and_never_stale():

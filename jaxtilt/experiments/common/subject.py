@@ -1,6 +1,7 @@
 """Which classifier an experiment studies: the user's own, a checkpoint, or one that it trains."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -210,7 +211,9 @@ class SubjectSettings(Settings):
         given, shape = self._given, dataset.test.images.shape[1:]
         name = str(self.checkpoint if self.classifier is None else self.classifier["_target_"])
         if isinstance(given, Foreign):
-            given = import_model(given.net, **{"image_shape": shape} | self._import_settings)
+            if self.channels_first is not None:
+                raise ValueError("channels_first is only for an ONNX checkpoint.")
+            given = import_model(given.net, shape, mean=self.mean, std=self.std, bgr=self.bgr)
         model = as_model(given, shape)
         if model is None:
             return Subject(given, name, None, self.class_names or ())
@@ -222,6 +225,18 @@ class SubjectSettings(Settings):
                 f"have shape {shape}; choose its data with data=."
             )
         return Subject(model.classifier, name, model, self.class_names or _class_names(model))
+
+
+def layer_name(model: Model, given: str | float) -> str:
+    """Settings read a name such as 0.10, from PyTorch's ``Sequential``, as a number."""
+    if isinstance(given, str):
+        return given
+    numbered = [name for name in model.layers if re.fullmatch(r"\d+\.\d+", name)]
+    matches = [name for name in numbered if float(name) == given]
+    if len(matches) > 1:
+        choices = " or ".join(name.replace(".", "/") for name in matches)
+        raise ValueError(f"The layer {given} is ambiguous as a number; write {choices}.")
+    return matches[0] if matches else str(given)
 
 
 def _build(call: dict[str, Any]) -> Classifier:

@@ -71,7 +71,7 @@ class TiltStudy:
         k, d = strengths[-1]
         before, after = self.model.variables, self.tilted(strengths[-1]).variables
         return Result(
-            title=f"Tilting {self.layer} of {self.name} on {self.dataset.name}",
+            title=f"Tilting layer {self.layer} of {self.name} on {self.dataset.name}",
             summary=f"At k={k:g} and d={d}, "
             + fragility.finding(rows[0], shown_row, self.measured_on),
             threat_model="The attacker has the training images and rewrites one layer of a "
