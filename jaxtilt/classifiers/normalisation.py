@@ -57,12 +57,23 @@ class InputWarning(UserWarning):
     """An imported model seems to need another normalisation or channel order."""
 
 
-def input_advice(classifier: Classifier, images: ImagesLike, labels: LabelsLike) -> str | None:
+def input_advice(
+    classifier: Classifier,
+    images: ImagesLike,
+    labels: LabelsLike,
+    *,
+    traced: Snapshot | None = None,
+) -> str | None:
     """What to change, if an imported model's accuracy shows that it gets the wrong input.
 
     Usual normalisations, the images' own mean and deviation, and the other channel order are tried
     on a sample. The advice names the settings under which the model is far more accurate, or else
     says that it is near chance. It is None if neither holds, or if the model is not an import.
+
+    Args:
+        classifier: any classifier.
+        images, labels: with the model's own order of classes.
+        traced: the classifier's snapshot for one image, if the caller has taken it already.
     """
     images, labels = labelled(images, labels)
     model = as_model(classifier, images.shape[1:])
@@ -71,7 +82,7 @@ def input_advice(classifier: Classifier, images: ImagesLike, labels: LabelsLike)
     rows = np.random.default_rng(0).permutation(len(images))[:SAMPLE]
     pixels = np.asarray(as_float(images[rows])).reshape(len(rows), *images.shape[1:3], -1)
     labels, given = np.asarray(labels)[rows], model.module.settings
-    traced = snapshot(classifier, images.shape[1:], count=2 * SMALLEST_BATCH, derivatives=False)
+    traced = traced or snapshot(classifier, images.shape[1:], derivatives=False)
 
     def correct(settings: InputSettings, which: slice | np.ndarray) -> Bool[np.ndarray, " batch"]:
         inputs = _as_if(settings, given, pixels[which]).reshape(-1, *images.shape[1:])
@@ -153,7 +164,7 @@ def _described(form: InputSettings, given: InputSettings) -> str:
 
 def _answers(model: Snapshot, images: Pixels) -> Int[np.ndarray, " batch"]:
     """`predict`, for values outside [0, 1] too. Whole batches keep to one compiled program."""
-    size = model.shape[0]
+    size = 2 * SMALLEST_BATCH
     filled = np.resize(images, (max(len(images), size), *images.shape[1:]))
     return map_batches("checking the input", size, partial(_classes, model), filled)[: len(images)]
 

@@ -226,8 +226,10 @@ def _begin(
     radii = None if epsilon is None else _radii(epsilon, norm, images)
 
     setting, _ = prepare(key, classifier, images, goal, judge=judge)
-    if not isinstance(labels, Goal) and (advice := input_advice(classifier, images, labels)):
-        warnings.warn(advice, InputWarning, stacklevel=3)
+    if not isinstance(labels, Goal):
+        judged = classifier if judge is None else judge
+        if advice := input_advice(judged, images, labels, traced=setting.real):
+            warnings.warn(advice, InputWarning, stacklevel=3)
     real = setting.real
     # A margin or a confidence is in the units of the model's own outputs.
     plain = goal.confidence is None and not np.any(goal.margin)
