@@ -1,5 +1,6 @@
 """Finds the examples in the README and the manual."""
 
+import importlib.util
 import re
 import shlex
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Without PyTorch, what imports it is not run, and the README's `net` is a JAX function.
+TORCH = importlib.util.find_spec("torch") is not None
 
 _BLOCK = re.compile(r"(?:`(\S+\.\w+)`:\n\n)?^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 _COMMAND = re.compile(r"(jaxtilt|python|uv|pip|bash|srun) |jaxtilt$")

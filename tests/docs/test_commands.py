@@ -11,7 +11,7 @@ import tomllib
 
 import pytest
 import shrinking
-from docs.examples import PAGES, ROOT, commands
+from docs.examples import PAGES, ROOT, TORCH, commands
 
 from jaxtilt.cli.catalogue import options
 
@@ -135,8 +135,8 @@ def check_script(script, words):
         parse(parser, words)
         parser.exit(0)
 
-    if not words:
-        assert script.is_file()
+    if not words or (re.search("^import torch$", script.read_text("utf-8"), re.M) and not TORCH):
+        ast.parse(script.read_text("utf-8"))
         return
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(script.parent)

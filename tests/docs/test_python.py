@@ -1,21 +1,18 @@
 """A page's Python blocks run in order, and must leave true what the page says of them."""
 
-import importlib.util
 import json
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from docs.examples import PAGES, blocks
+from docs.examples import PAGES, TORCH, blocks
 from flax import traverse_util
 from safetensors.numpy import save_file
 
 import jaxtilt as jt
 from jaxtilt.importers.hub import loading, resnet
 
-# Without PyTorch, blocks that import it are left out, and the README's `net` is a JAX function.
-TORCH = importlib.util.find_spec("torch") is not None
 # Each of these fails if the page's examples run but do not do what it says.
 CLAIMS = {
     "README.md": [
@@ -25,6 +22,7 @@ CLAIMS = {
     "index.md": ["found.score > 10 * found.threshold", "Path('audit.png').is_file()"],
     "models.md": [
         "jt.accuracy(model, *jt.data.load('mnist_sample').test) > 0.85",
+        "np.allclose(jt.predict(service, images[:8]), jt.predict(model, images[:8]), atol=1e-3)",
         "not is_tilted(model, basis)",
         "is_tilted(jt.load_model('tilted.onnx', mean=0.13, std=0.31), basis)",
         "not TORCH or is_tilted(jt.import_model(net, (28, 28, 1)), basis)",
