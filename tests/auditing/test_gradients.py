@@ -105,6 +105,7 @@ def test_unsuitable_images_are_refused(axes):
         jt.audit_model(classifier, gaussian(axes)[[0] * 128], axes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mask", [-1e9, -np.inf])
 def test_masked_classes_change_nothing(digits, mask):
     def audited(variables):

@@ -66,6 +66,7 @@ def test_it_gets_its_settings_and_the_class_count_and_loads_again(run):
     assert evaluated["rows"][0]["clean_accuracy"] == results["rows"][0]["accuracy"] > 0.7
 
 
+@pytest.mark.slow
 def test_the_cache_follows_edits_of_the_code(run):
     def is_reused(source):
         write(source)
@@ -97,6 +98,7 @@ def test_a_misfit_is_named_before_any_training(run, capsys, line, cause):
     assert not Path("cache/models").exists()
 
 
+@pytest.mark.slow
 def test_poisoning_gives_it_a_class_more(run):
     line = f"experiment=poisoning {NET} poison.rate=0.2 signal.epsilon=3 ratios=1 clean=false"
     (row,) = run(line)["rows"]

@@ -65,6 +65,7 @@ def test_a_papers_own_file_gets_every_one_of_its_figures(name):
     assert figures(config, QUANTITIES[name](config)) == listed
 
 
+@pytest.mark.slow
 def test_the_command_reports_them(command, data_folder):
     words = "data=mnist", f"data.dir={data_folder}", "tilt.k=[100,200]", "attack.images=2"
     results = command("experiment=tilt_linear", *words)

@@ -135,6 +135,7 @@ def own(tmp_path):
     return "data=npz", "data.path=d.npz"
 
 
+@pytest.mark.slow
 def test_the_command_tilts_a_file_and_repairs_that(command, own):
     words, before = (*own, *TYPED.split()), Path("net.onnx").read_bytes()
     results = command("experiment=tilt", "checkpoint=net.onnx", *words, "tilt.d=4", out="a")

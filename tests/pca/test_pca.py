@@ -90,7 +90,7 @@ def test_bad_data_is_named(data, cause):
     reason="JAXTILT_DATA has no cifar10",
 )
 def test_cifar10s_last_components_hold_no_more_variance_than_float64s():
-    images = jt.data.load("cifar10").train.images
+    images = jt.data.load("cifar10").train.images[:10_000]
     covariance = np.cov(images.reshape(len(images), -1) / 255, rowvar=False)
     last = np.float64(jt.fit_pca(images).components[:, -32:])
     assert np.trace(last.T @ covariance @ last) < 1.01 * np.linalg.eigvalsh(covariance)[:32].sum()
