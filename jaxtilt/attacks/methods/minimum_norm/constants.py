@@ -63,7 +63,7 @@ SECANT_LIMIT, LIMIT_IN_OVERTIME = 1.1, 2.0
 BLEND_OF_SHORTFALL = 0.5
 # A round has stalled if the limit held it back for this share of its steps. The next is this many
 # times longer, at most this many times over.
-STALLED, STRETCH, MOST_STRETCHES = 0.55, 2.5, 3
+STALLED, STRETCH, MOST_STRETCHES = 0.55, 4, 2
 # A round has not converged if its last third left less than this share of the radius.
 RADIUS_CONVERGED = 0.85
 

@@ -46,7 +46,7 @@ def minimum_norm(norm: str = "l2", *, effort: int = 1) -> Attack:
     0.1
     """
     search = _Search(integer("effort", effort, 1, c.MOST_EFFORT), as_norm(norm))
-    rounds = 2 * search.effort + c.RETRIES + round(2 * c.STRETCH**c.MOST_STRETCHES)
+    rounds = 2 * search.effort + c.RETRIES * c.STRETCH**c.MOST_STRETCHES
     return Attack.of(search, rounds * (search.round_lengths[1] + c.OVERTIME), norm=norm)
 
 
@@ -138,7 +138,7 @@ class _Search:
         if problem.goal.targeted and isinstance(self.norm, ConvexNorm):
             state = state._replace(pursuit=state.pursuit.seen(state.radius, local.margin, gap))
             beyond_best = c.SECANT_LIMIT * state.best.radius
-            limit = jnp.where(state.found, beyond_best, state.pursuit.limit(schedule.overtime))
+            limit = jnp.where(state.found, beyond_best, state.pursuit.limit(schedule))
         known = Situation(
             origin=problem.image,
             gap=gap,
@@ -155,8 +155,8 @@ class _Search:
 
         state = state._replace(**following._asdict(), sparsity=known.sparsity)
         state, over = self._advance(state, length)
-        # A long round that has found its target needs no longer one.
-        stalled = state.pursuit.stalled(length) & ~(state.found & state.round.pursuing)
+        # A long round is followed by a longer one only if it fails.
+        stalled = jnp.where(state.round.pursuing, ~state.found, state.pursuit.stalled(length))
         done = over & self._is_last(state, stalled, known.targeted)
         if not isinstance(self.norm, ConvexNorm):
             done |= state.best_distance == 1

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxtilt.attacks.methods.minimum_norm import constants as c
+from jaxtilt.attacks.methods.minimum_norm.iterates import Schedule
 from jaxtilt.core.shapes import Count, Flag, Scalar
 
 
@@ -47,10 +48,10 @@ class Pursuit(NamedTuple):
             held=self.held + ((margin <= 0) & (radius >= self.estimate)),
         )
 
-    def limit(self, overtime: Scalar) -> Scalar:
+    def limit(self, schedule: Schedule) -> Scalar:
         """The largest radius to try before the first success. The last resort has none."""
-        limit = c.SECANT_LIMIT * self.estimate * c.LIMIT_IN_OVERTIME ** (overtime / c.OVERTIME)
-        return jnp.where(self.stalls > c.MOST_STRETCHES, jnp.inf, limit)
+        limit = c.SECANT_LIMIT * self.estimate * c.LIMIT_IN_OVERTIME ** (schedule.overtime / c.OVERTIME)
+        return jnp.where(schedule.round >= c.RETRIES, jnp.inf, limit)
 
     def stalled(self, length: Scalar) -> Flag:
         """Whether the limit held a round of this length back."""
