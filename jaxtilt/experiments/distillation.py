@@ -27,8 +27,8 @@ from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import Trained, reused, trained_model
 from jaxtilt.experiments.figures import distillation as figures
 from jaxtilt.experiments.figures.comparison import comparison_figures
-from jaxtilt.experiments.figures.parts import NORM_NAMES
 from jaxtilt.experiments.measures.comparison import METHODS, ComparisonConfig, compare
+from jaxtilt.norms import as_norm
 from jaxtilt.report import Result, Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe
@@ -135,8 +135,11 @@ def run(config: Config) -> Result:
             "robustness": "The mean smallest L2 distance to any wrong class, from `evaluate`.",
             "jsma": "The success rate of JSMA on the probabilities.",
             "jsma_rescaled": "The same, with the logits divided by the temperature.",
-            **{f"cw_{norm}": f"Carlini-Wagner's success in {NORM_NAMES[norm]}." for norm in norms},
-            **{f"mean_{norm}": f"Its mean {NORM_NAMES[norm]} distance." for norm in norms},
+            **{
+                f"cw_{norm}": f"Carlini-Wagner's success in {as_norm(norm).label}."
+                for norm in norms
+            },
+            **{f"mean_{norm}": f"Its mean {as_norm(norm).label} distance." for norm in norms},
         },
         figures=shown,
         quantities=_quantities(rows),

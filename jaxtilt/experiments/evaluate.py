@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxtilt import norms
 from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
-from jaxtilt.checks import integer, number
+from jaxtilt.attacks.protocol import distance_setting
+from jaxtilt.checks import integer, number, one_of
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.normalisation import InputWarning
 from jaxtilt.classifiers.prediction import accuracy
@@ -25,7 +26,7 @@ from jaxtilt.experiments.common.subject import SubjectSettings
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import evaluate as figures
 from jaxtilt.experiments.figures.evaluate import Evaluated
-from jaxtilt.experiments.figures.parts import NORM_NAMES
+from jaxtilt.norms import as_norm
 from jaxtilt.report import Result, Row
 
 _SAMPLE = 500  # How many images are attacked by default, if the model is trained here.
@@ -57,7 +58,7 @@ class EvaluationConfig:
     """
 
     images: int | None
-    norm: tuple[Literal["linf", "l2", "l0"], ...]
+    norm: tuple[str, ...]
     epsilon: tuple[float | str, ...] | None = None
     effort: int = 1
     eight_bit: bool = False
@@ -67,6 +68,8 @@ class EvaluationConfig:
             integer("attack.images", self.images, 1)
         integer("attack.effort", self.effort, 1, MOST_EFFORT)
         distinct("attack.norm", self.norm)
+        for norm in self.norm:
+            one_of("attack.norm", norm, norms.NORMS)
         if not self.radii:
             return
         each(number, "attack.epsilon", self.radii, 0)
@@ -74,10 +77,7 @@ class EvaluationConfig:
             raise ValueError(
                 "attack.epsilon is a radius in one norm: add attack.norm=linf, l2 or l0."
             )
-        if self.norm == ("linf",) and max(self.radii) > 1:
-            raise ValueError(
-                "attack.epsilon is for pixels in [0, 1]: write 8 grey levels as 8/255."
-            )
+        distance_setting("attack.epsilon", max(self.radii), *self.norm)
 
     @property
     def radii(self) -> list[float]:
@@ -158,9 +158,9 @@ def _measure(
             row |= with_interval("accuracy", np.mean, ~outcome.success, seed=seed)
         rows.append(row | {"passes": outcome.steps.mean(), "gradients": outcome.gradients.mean()})
     if epsilon is None:
-        return Evaluated(norm, NORM_NAMES[norm], norm, rows, outcome)
+        return Evaluated(norm, as_norm(norm).label, norm, rows, outcome)
     return Evaluated(
-        f"{norm}_{epsilon:g}", f"{NORM_NAMES[norm]} {epsilon:.3g}", norm, rows, outcome
+        f"{norm}_{epsilon:g}", f"{as_norm(norm).label} {epsilon:.3g}", norm, rows, outcome
     )
 
 

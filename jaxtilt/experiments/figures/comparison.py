@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxtilt.core.images import as_float
-from jaxtilt.experiments.figures.parts import NORM_NAMES, class_names, reached
+from jaxtilt.experiments.figures.parts import class_names, reached
 from jaxtilt.experiments.measures.comparison import EXAMPLE_TARGETS, Comparison
+from jaxtilt.norms import NORMS
 from jaxtilt.report import Curve, Curves, Figure, ImageGrid
 
 # A comparison counts the pixels that change, however many of their channels do.
-UNITS = NORM_NAMES | {"l0": "L0 (pixels)"}
+UNITS = {name: norm.label for name, norm in NORMS.items()} | {"l0": "L0 (pixels)"}
 
 
 def comparison_figures(comparison: Comparison, classes: Sequence[str]) -> list[Figure]:

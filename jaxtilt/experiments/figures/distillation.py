@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxtilt.experiments.figures.parts import NORM_NAMES
+from jaxtilt.norms import as_norm
 from jaxtilt.report import Curve, Curves, Figure, Row
 
 
@@ -24,7 +24,7 @@ def against_temperature(rows: Sequence[Row], norms: Sequence[str]) -> Figure:
         )
 
     attacks = {"jsma": "JSMA", "jsma_rescaled": "JSMA, logits / T"}
-    attacks |= {f"cw_{norm}": f"Carlini-Wagner {NORM_NAMES[norm]}" for norm in norms}
+    attacks |= {f"cw_{norm}": f"Carlini-Wagner {as_norm(norm).label}" for norm in norms}
     models = {"accuracy": "student", "teacher_accuracy": "teacher"}
     return Figure(
         "against_temperature",

@@ -9,7 +9,8 @@ from jaxtilt.attacks import Outcome
 from jaxtilt.core.images import as_float
 from jaxtilt.data import Split
 from jaxtilt.evaluation import accuracy_curve
-from jaxtilt.experiments.figures.parts import NORM_NAMES, class_names
+from jaxtilt.experiments.figures.parts import class_names
+from jaxtilt.norms import as_norm
 from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Row
 
 _EXAMPLES = 8
@@ -29,7 +30,7 @@ def curves(measured: list[Evaluated]) -> list[Figure]:
     """Accuracy against ε, unless there is only one."""
 
     def panel(curve: Curve, norm: str) -> Curves:
-        x_label = f"ε in {NORM_NAMES[norm]}"
+        x_label = f"ε in {as_norm(norm).label}"
         return Curves(curves=[curve], x_label=x_label, y_label="accuracy", percent=True)
 
     rows = [one.rows[-1] for one in measured]

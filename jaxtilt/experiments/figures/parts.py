@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxtilt.report import Curve
 
-NORM_NAMES = {"l0": "L0", "l2": "L2", "linf": "L∞"}
 _LONGEST_NAME = 13
 
 

@@ -50,7 +50,9 @@ class Pursuit(NamedTuple):
 
     def limit(self, schedule: Schedule) -> Scalar:
         """The largest radius to try before the first success. The last resort has none."""
-        limit = c.SECANT_LIMIT * self.estimate * c.LIMIT_IN_OVERTIME ** (schedule.overtime / c.OVERTIME)
+        limit = (
+            c.SECANT_LIMIT * self.estimate * c.LIMIT_IN_OVERTIME ** (schedule.overtime / c.OVERTIME)
+        )
         return jnp.where(schedule.round >= c.RETRIES, jnp.inf, limit)
 
     def stalled(self, length: Scalar) -> Flag:
