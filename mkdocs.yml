@@ -15,6 +15,7 @@ nav:
       - results.md
       - speed.md
       - limits.md
+      - minimum_norm.md
       - api.md
   - contributing.md
 
