@@ -12,7 +12,7 @@ from jaxtilt.norms import median
 
 MLP = ("model.hidden=[64,64]", "recipe.learning_rate=0.004", "recipe.batch_size=32")
 OWN_MODEL = """
-from jaxtilt.checkpoints import load_model
+from jaxtilt import load_model
 
 def linen_pair(path):
     model = load_model(path)
