@@ -119,8 +119,9 @@ def test_steganograms_fool_a_trained_a_saved_and_a_users_classifier(command, tmp
     for function in ("linen_pair", "function_pair"):
         own = (f"classifier._target_=stego_model.{function}", f"classifier.path={saved}")
         assert command(*settings, *own)["rows"] == rows
-    with pytest.raises(SystemExit):
-        command(*settings, f"checkpoint={saved}", "data.classes=[2,1]")
+    # Some of the classes, in another order, keep the labels that the saved model gives them.
+    original, *_ = command(*settings, f"checkpoint={saved}", "data.classes=[2,1]")["rows"]
+    assert original["accuracy"] > 0.95
 
 
 @pytest.mark.parametrize(
