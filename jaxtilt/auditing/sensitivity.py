@@ -10,10 +10,10 @@ from jaxtyping import Float
 from scipy.spatial.distance import pdist, squareform
 
 from jaxtilt.auditing.normals import boundary_normals
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.outputs import PROBABILITIES, are_finite, are_probabilities
 from jaxtilt.classifiers.prediction import batch_size
 from jaxtilt.classifiers.snapshots import Snapshot, logits
-from jaxtilt.core import programs
 from jaxtilt.core.batching import map_batches
 from jaxtilt.core.images import flatten
 from jaxtilt.core.shapes import BatchLogits, Images, Key

@@ -14,12 +14,13 @@ from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
 from jaxtilt.checks import static_integer, traced, tracing
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.adapters import as_classifier, as_model
 from jaxtilt.classifiers.layers import Layer, UnsupportedLayerError, with_layers
 from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.prediction import batch_size
 from jaxtilt.classifiers.taps import patches, tapped
-from jaxtilt.core import budgets, programs
+from jaxtilt.core import budgets
 from jaxtilt.core.batching import filled_size, map_batches
 from jaxtilt.core.images import as_float, checked, flatten
 from jaxtilt.core.shapes import Images, ImagesLike, PyTree, Scalar

@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.adapters import Classifier, as_model
 from jaxtilt.classifiers.prediction import SMALLEST_BATCH
 from jaxtilt.classifiers.snapshots import Snapshot, snapshot
-from jaxtilt.core import programs
 from jaxtilt.core.batching import map_batches
 from jaxtilt.core.images import as_float
 from jaxtilt.core.labels import labelled

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtilt.checks import number, traced, tracing
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.adapters import Classifier, as_classifier, scaled
 from jaxtilt.classifiers.outputs import PROBABILITIES, are_finite, are_probabilities, check_finite
 from jaxtilt.classifiers.snapshots import Snapshot, is_random, logits, snapshot
-from jaxtilt.core import budgets, jaxprs, programs
+from jaxtilt.core import budgets, jaxprs
 from jaxtilt.core.batching import filled_size, map_batches
 from jaxtilt.core.images import Array, as_float, checked
 from jaxtilt.core.labels import check_classes, labelled

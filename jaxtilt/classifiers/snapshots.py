@@ -9,10 +9,10 @@ from flax import struct
 from jax.tree_util import Partial
 
 from jaxtilt.classifiers.access import Access, access_to
-from jaxtilt.classifiers.adapters import Classifier, Randomized, as_classifier
+from jaxtilt.classifiers.adapters import Classifier, Randomized, as_classifier, as_model
 from jaxtilt.classifiers.outputs import as_logits
+from jaxtilt.classifiers.programs import Program, program
 from jaxtilt.core import jaxprs
-from jaxtilt.core.programs import Program, program
 
 
 @struct.dataclass
@@ -129,7 +129,14 @@ def class_count(
 
 
 def _keyed_logits(classifier: Classifier, key: jax.Array | None, images: jax.Array) -> jax.Array:
+    model = as_model(classifier, images.shape[1:])
+    # Bundled and imported modules read nothing but their variables, so JAX may keep their traces.
+    if model is not None and type(model.module).__module__.startswith("jaxtilt."):
+        return _remembered_logits(model.classifier, images)
     return logits(classifier, images, key)
+
+
+_remembered_logits = jax.jit(logits)
 
 
 def _call(classifier: Classifier, images: jax.Array, key: Any) -> Any:

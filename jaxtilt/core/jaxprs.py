@@ -1,6 +1,7 @@
 """Reading a traced function: its equations, a key for what it computes, and a stepwise run."""
 
 import hashlib
+import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ CALLBACKS = frozenset({"pure_callback", "io_callback"})
 LARGEST_DIGESTED = 4096
 
 Atom = Var | Literal
+# JAX hands out the same jaxpr again for a function that it has traced before.
+_signatures: weakref.WeakKeyDictionary[Any, dict[bool, Hashable]] = weakref.WeakKeyDictionary()
 
 
 def closed(
@@ -172,7 +175,10 @@ def _derivative_key(equation: JaxprEqn) -> Hashable:
 
 def _value_key(value: Any, derivatives: bool) -> Hashable:
     if isinstance(value, Jaxpr | ClosedJaxpr):
-        return signature(value, derivatives)
+        known = _signatures.setdefault(value, {})
+        if derivatives not in known:
+            known[derivatives] = signature(value, derivatives)
+        return known[derivatives]
     if isinstance(value, dict):
         return tuple((name, _value_key(item, derivatives)) for name, item in value.items())
     if isinstance(value, tuple | list):

@@ -15,9 +15,9 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxtilt.checks import number
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.adapters import Classifier, as_classifier
 from jaxtilt.classifiers.snapshots import Snapshot, logits, snapshot
-from jaxtilt.core import programs
 from jaxtilt.core.batching import map_batches
 from jaxtilt.core.images import Array, as_float, checked
 from jaxtilt.cpu.rewriting import rewritten

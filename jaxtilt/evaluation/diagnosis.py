@@ -21,10 +21,9 @@ from jaxtilt.attacks.driver.entry import in_parts, prepare
 from jaxtilt.attacks.driver.loop import Setting
 from jaxtilt.attacks.goals import untargeted
 from jaxtilt.checks import number, static_integer, tracing
-from jaxtilt.classifiers import prediction
+from jaxtilt.classifiers import prediction, programs
 from jaxtilt.classifiers.adapters import Classifier, as_classifier
 from jaxtilt.classifiers.snapshots import Snapshot, is_random, logits, snapshot
-from jaxtilt.core import programs
 from jaxtilt.core.batching import map_batches
 from jaxtilt.core.images import Array, as_float
 from jaxtilt.core.labels import labelled

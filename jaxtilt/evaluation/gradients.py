@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.snapshots import Snapshot
-from jaxtilt.core import programs
 from jaxtilt.core.images import as_float, flatten
 from jaxtilt.cpu.rewriting import in_loop, rewritten
 from jaxtilt.evaluation import stand_ins

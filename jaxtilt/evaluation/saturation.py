@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.outputs import as_logits
 from jaxtilt.classifiers.snapshots import Snapshot, snapshot
-from jaxtilt.core import jaxprs, programs
+from jaxtilt.core import jaxprs
 
 # An output layer with none of these cannot saturate.
 SQUASHING = frozenset(

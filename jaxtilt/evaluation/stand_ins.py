@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.adapters import randomized
 from jaxtilt.classifiers.snapshots import Snapshot, snapshot
-from jaxtilt.core import jaxprs, programs
+from jaxtilt.core import jaxprs
 from jaxtilt.masking import with_derivative_of
 
 ROUNDING = frozenset({"round", "floor", "ceil", "sign"})

@@ -14,10 +14,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 from jaxtyping import Int
 
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.snapshots import class_count
-from jaxtilt.core import programs
 from jaxtilt.core.devices import AXIS, CALL_SECONDS, Pace, data_mesh, on_cpu, replicate
 from jaxtilt.core.images import as_float, checked
 from jaxtilt.core.labels import check_classes, labelled

@@ -15,12 +15,11 @@ from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import Outcome, Status
 from jaxtilt.attacks.protocol import Attack, PerImage
 from jaxtilt.checks import static_integer, traced, tracing
-from jaxtilt.classifiers import prediction
+from jaxtilt.classifiers import prediction, programs
 from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.outputs import PROBABILITIES, check_finite
 from jaxtilt.classifiers.snapshots import snapshot
-from jaxtilt.core import programs
 from jaxtilt.core.batching import chunk_size
 from jaxtilt.core.devices import data_mesh
 from jaxtilt.core.images import Array, as_float, checked

@@ -15,8 +15,9 @@ from jaxtilt.attacks.driver import loop
 from jaxtilt.attacks.driver.loop import RUNNING, Example, Search, Setting
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import Outcome, Status
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.outputs import check_finite
-from jaxtilt.core import budgets, programs
+from jaxtilt.core import budgets
 from jaxtilt.core.devices import AXIS, Pace, lanes, map_lanes, replicate, shard
 from jaxtilt.core.images import as_float
 from jaxtilt.core.progress import progress

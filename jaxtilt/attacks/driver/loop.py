@@ -17,9 +17,9 @@ from jaxtilt.attacks.driver import eight_bit, verdict
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import NOT_ATTACKED, Outcome, Status
 from jaxtilt.attacks.protocol import Attack, PerImage, Probe, Problem, State
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.outputs import are_finite
 from jaxtilt.classifiers.snapshots import Snapshot
-from jaxtilt.core import programs
 from jaxtilt.core.images import as_float, to_uint8
 from jaxtilt.core.pixel_range import on_grid
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Logits, Scalar

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.steps.losses import spread
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.outputs import are_probabilities
 from jaxtilt.classifiers.snapshots import Snapshot
-from jaxtilt.core import programs
 from jaxtilt.core.images import as_float
 from jaxtilt.core.shapes import Flag, Image, Key, Logits, Scalar
 

@@ -13,8 +13,8 @@ import pytest
 from jax.tree_util import Partial
 
 import jaxtilt as jt
+from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.snapshots import snapshot
-from jaxtilt.core import programs
 
 KEY = jax.random.key(0)
 IMAGES = np.full((1, 2), 0.25, np.float32)

@@ -23,6 +23,7 @@ from jaxtilt.checks import tracing
 from jaxtilt.core import jaxprs
 from jaxtilt.core.callbacks import raising_originals
 from jaxtilt.core.shapes import PyTree
+from jaxtilt.cpu.compiler import compiler_options
 
 # Compiled code lives as long as a function that was traced to it, or for this many other traces.
 RECENT_TRACES = 12
@@ -102,9 +103,9 @@ def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result
         if (function, outermost) not in jitted:
             # JAX keeps its caches for as long as the object that it was given lives.
             copy = functools.wraps(function)(functools.partial(function))
-            exact = EXACT_ROUNDING if outermost else None
+            flags = EXACT_ROUNDING | compiler_options() if outermost else None
             jitted.setdefault(
-                (function, outermost), jax.jit(copy, compiler_options=exact, **options)
+                (function, outermost), jax.jit(copy, compiler_options=flags, **options)
             )
         if not outermost or not any(trace.calls_back for trace in traces):
             return jitted[function, outermost](*arguments)
