@@ -23,7 +23,7 @@ from jaxtilt.checks import tracing
 from jaxtilt.core import jaxprs
 from jaxtilt.core.callbacks import raising_originals
 from jaxtilt.core.shapes import PyTree
-from jaxtilt.cpu.compiler import compiler_options
+from jaxtilt.cpu.compiler import Duration, compiler_options
 
 # Compiled code lives as long as a function that was traced to it, or for this many other traces.
 RECENT_TRACES = 12
@@ -92,8 +92,13 @@ def program(
     return Program([*values, *jax.tree.leaves(function)], trace)
 
 
-def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
-    """``jax.jit`` for a function that takes programs. Its compiled code is freed with theirs."""
+def jit(
+    function: Callable[..., Result], *, runs: Duration = "seconds", **options: Any
+) -> Callable[..., Result]:
+    """``jax.jit`` for a function that takes programs. Its compiled code is freed with theirs.
+
+    How long it `runs` decides how much is spent on compiling it.
+    """
 
     @functools.wraps(function)
     def call(*arguments: PyTree) -> Result:
@@ -103,7 +108,7 @@ def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result
         if (function, outermost) not in jitted:
             # JAX keeps its caches for as long as the object that it was given lives.
             copy = functools.wraps(function)(functools.partial(function))
-            flags = EXACT_ROUNDING | compiler_options() if outermost else None
+            flags = EXACT_ROUNDING | compiler_options(runs) if outermost else None
             jitted.setdefault(
                 (function, outermost), jax.jit(copy, compiler_options=flags, **options)
             )

@@ -4,6 +4,7 @@ import hashlib
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -151,7 +152,17 @@ def _operation_key(equation: JaxprEqn, derivatives: bool) -> Hashable:
     if equation.primitive.name not in CUSTOM_DERIVATIVES:
         return equation.primitive, _value_key(equation.params, derivatives)
     function = signature(equation.params["call_jaxpr"], derivatives=False)
-    return equation.primitive, function, _derivative_key(equation) if derivatives else None
+    known = not derivatives or _is_jax_relu(equation)
+    return equation.primitive, function, None if known else _derivative_key(equation)
+
+
+def _is_jax_relu(equation: JaxprEqn) -> bool:
+    """Tracing its rule again at every layer would double the cost of a key."""
+    first, *rest = equation.params["call_jaxpr"].eqns or [equation]
+    if rest or first.primitive.name != "jit":
+        return False
+    source = first.params["jaxpr"].jaxpr.debug_info.func_src_info
+    return source.startswith(f"relu at {Path(jax.__file__).parent}")
 
 
 def _derivative_key(equation: JaxprEqn) -> Hashable:

@@ -7,6 +7,7 @@ which a share of the margin is gone.
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -23,7 +24,7 @@ from jaxtilt.evaluation import stand_ins
 SAMPLE = 4
 # The steps of the first test, as the shares of the margin that they should close. A sound gradient
 # is right at one of them: ReLUs bend the long ones, and rounding hides the short ones.
-SHARES = (0.003, 0.03, 0.25)
+SHARES = (0.03, 0.003, 0.25)
 # Off by this factor, a gradient is worth comparing with BPDA. Off by the next, it is of no use.
 DOUBTFUL, WRONG = 1.4, 4.0
 # The second test's distances, as root mean squares per value, and the share that it must close.
@@ -114,7 +115,7 @@ def _points(images: np.ndarray) -> np.ndarray:
 def _error(model: Snapshot, points: np.ndarray, key: jax.Array) -> float:
     """The factor by which the gradient's best prediction is off, for the median image."""
     here = _Slopes(*jax.device_get(_slopes(model, key, points, np.full(SAMPLE, -1, np.int32))))
-    errors = []
+    errors = np.full(SAMPLE, np.inf)
     with np.errstate(all="ignore"):
         directions = _directions(here.gradients, points)
         distances = -here.margins / _dot(here.gradients, directions)
@@ -122,8 +123,10 @@ def _error(model: Snapshot, points: np.ndarray, key: jax.Array) -> float:
             moved = _moved(points, share * distances, directions)
             gains = np.asarray(_slopes(model, key, moved, here.classes)[0]) - here.margins
             ratios = gains / _dot(here.gradients, moved - points)
-            errors.append(np.where(ratios > 0, np.maximum(ratios, 1 / ratios), np.inf))
-    return float(np.median(np.min(errors, axis=0)))
+            errors = np.fmin(errors, np.where(ratios > 0, np.maximum(ratios, 1 / ratios), np.inf))
+            if np.median(errors) <= DOUBTFUL:
+                break
+    return float(np.median(errors))
 
 
 def _reach(model: Snapshot, points: np.ndarray, key: jax.Array) -> float:
@@ -171,12 +174,12 @@ def _margin(
     return rivals.max() - logits[predicted], predicted
 
 
-@programs.jit
+@partial(programs.jit, runs="briefly")
 def _margins(model: Snapshot, key: jax.Array, images: jax.Array, classes: jax.Array) -> jax.Array:
     return jax.vmap(_margin, (None, None, 0, 0))(model, key, images, classes)[0]
 
 
-@programs.jit
+@partial(programs.jit, runs="briefly")
 def _slopes(
     model: Snapshot, key: jax.Array, images: jax.Array, classes: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -63,7 +63,7 @@ def _possible_logits(model: Snapshot) -> tuple[int, ...]:
     return tuple(reversed(places))
 
 
-@partial(programs.jit, static_argnums=1)
+@partial(programs.jit, runs="briefly", static_argnums=1)
 def _try_output_layers(model: Snapshot, places: tuple[int, ...]) -> jax.Array:
     """For each place, whether what follows it keeps the argmax, and whether it keeps margins."""
     jaxpr = model.program.trace.jaxpr.jaxpr

@@ -135,7 +135,7 @@ def _zero_if_not_finite(gradient: jax.Array) -> jax.Array:
 _finite_gradient.defvjp(lambda x: (x, None), lambda _, g: (_zero_if_not_finite(g),))
 
 
-@partial(programs.jit, static_argnums=1)
+@partial(programs.jit, runs="briefly", static_argnums=1)
 def _fit_to_images(
     model: Snapshot, places: tuple[int, ...], images: jax.Array, key: jax.Array
 ) -> tuple[jax.Array, jax.Array]:

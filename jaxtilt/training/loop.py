@@ -224,7 +224,7 @@ def _start(plan: _Plan, key: Key, images: ImagesLike) -> TrainState:
 
 # Putting the convolutions into XLA's CUDA graphs would gain 14% at batch 64, but cuDNN then fails
 # whenever the program comes from the compilation cache.
-@partial(programs.jit, static_argnums=(0, 1, 2), donate_argnums=3)
+@partial(programs.jit, runs="minutes", static_argnums=(0, 1, 2), donate_argnums=3)
 def _steps(
     plan: _Plan,
     classes: int,

@@ -1,5 +1,6 @@
 """When a success can be believed: rounding noise, random draws, and models unfit to attack."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -33,7 +34,7 @@ class Inspection(NamedTuple):
     probabilities: Flag
 
 
-@programs.jit
+@partial(programs.jit, runs="briefly")
 def inspect(alone: Snapshot, together: Snapshot, key: Key, images: jax.Array) -> Inspection:
     """Classify `INSPECTED` images in a batch, among other neighbours, and one at a time.
 
