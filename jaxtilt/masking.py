@@ -8,7 +8,6 @@ Athalye, Carlini and Wagner, "Obfuscated Gradients Give a False Sense of Securit
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +17,11 @@ from jax.tree_util import Partial
 from jaxtilt.checks import static_integer
 from jaxtilt.classifiers.adapters import Classifier, Randomized, as_classifier
 from jaxtilt.core.images import as_float
+from jaxtilt.core.shapes import (
+    Images,
+    Key,
+    PyTree,
+)
 
 Function = Callable[..., jax.Array]
 
@@ -74,7 +78,7 @@ def reparameterize(encode: Function, decode: Function, iterations: int = 10) -> 
     return _Reparameterized(as_classifier(encode), as_classifier(decode), iterations)
 
 
-def _bpda(function: Function, approximation: Function | None, *arguments: Any) -> jax.Array:
+def _bpda(function: Function, approximation: Function | None, *arguments: jax.Array) -> jax.Array:
     key, x = arguments[:-1], arguments[-1]
     x = as_float(x) if x.dtype == jnp.uint8 else x
     real = jax.lax.stop_gradient(function)(*key, jax.lax.stop_gradient(x))
@@ -96,7 +100,9 @@ def with_derivative_of(value: jax.Array, smooth: jax.Array) -> jax.Array:
 
 
 @with_derivative_of.defjvp
-def _with_derivative_of_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _with_derivative_of_jvp(
+    primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[jax.Array, jax.Array]:
     return primals[0], tangents[1].astype(primals[0].dtype)
 
 
@@ -105,17 +111,19 @@ class _Expectation:
     classifier: Randomized
     draws: int = struct.field(pytree_node=False)
 
-    def __call__(self, key: jax.Array, images: jax.Array) -> jax.Array:
+    def __call__(self, key: Key, images: jax.Array) -> jax.Array:
         return _draw(self.draws, self.classifier, key, images)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _draw(draws: int, classifier: Randomized, key: jax.Array, images: jax.Array) -> jax.Array:
+def _draw(draws: int, classifier: Randomized, key: Key, images: jax.Array) -> jax.Array:
     return classifier(key, images)
 
 
 @_draw.defjvp
-def _draw_jvp(draws: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _draw_jvp(
+    draws: int, primals: tuple[Randomized, Key, Images], tangents: PyTree
+) -> tuple[jax.Array, jax.Array]:
     classifier, key, images = primals
 
     def mean(x: jax.Array) -> jax.Array:
@@ -139,7 +147,7 @@ class _Reparameterized:
         if purified.shape != images.shape:
             raise ValueError(f"decode returns shape {purified.shape} for images of {images.shape}")
 
-        def pseudo_inverse(x: jax.Array) -> Any:
+        def pseudo_inverse(x: Images) -> PyTree:
             return jax.scipy.sparse.linalg.cg(
                 lambda z: pull(*push(z)), pull(x), maxiter=self.iterations
             )[0]

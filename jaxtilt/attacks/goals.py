@@ -6,10 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jaxtyping import Bool, Float, Int
 
 from jaxtilt.checks import integer, number
 from jaxtilt.core.images import Array
 from jaxtilt.core.labels import as_labels, check_classes
+from jaxtilt.core.shapes import (
+    AnyArray,
+    Count,
+    Key,
+    LabelsLike,
+)
 
 
 @struct.dataclass
@@ -20,19 +27,19 @@ class Goal:
     The methods take logits of shape ``(..., classes)``.
     """
 
-    classes: jax.Array
-    margin: jax.Array
-    confidence: jax.Array | None = None
-    distribution: jax.Array | None = None
+    classes: Int[jax.Array, "*batch"]
+    margin: Float[jax.Array, "*batch"]
+    confidence: Float[jax.Array, "*batch"] | None = None
+    distribution: Float[jax.Array, "*batch classes"] | None = None
     targeted: bool = struct.field(pytree_node=False, default=False)
     maximize: bool = struct.field(pytree_node=False, default=False)
 
-    def split(self, logits: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def split(self, logits: Float[jax.Array, "... classes"]) -> tuple[jax.Array, jax.Array]:
         """The logit of the goal's class, and all logits with that one at minus infinity."""
         own = _one_hot(self.classes, logits)
         return jnp.where(own, logits, 0).sum(-1), jnp.where(own, -jnp.inf, logits)
 
-    def surplus(self, logits: jax.Array) -> jax.Array:
+    def surplus(self, logits: Float[jax.Array, "... classes"]) -> jax.Array:
         """By how many logit units the goal is exceeded; negative while it is not met."""
         own, others = self.split(logits)
         lead = own - others.max(-1) if self.targeted else others.max(-1) - own
@@ -42,7 +49,7 @@ class Goal:
             lead = jnp.minimum(lead, _log_odds(logits, winner) - needed)
         return lead - self.margin
 
-    def met(self, logits: jax.Array) -> jax.Array:
+    def met(self, logits: Float[jax.Array, "... classes"]) -> jax.Array:
         """Whether the goal is met: the one rule for a success.
 
         The prediction is the ``argmax``, so a tie goes to the first class. NaN predicts nothing.
@@ -51,13 +58,13 @@ class Goal:
         short = self.surplus(logits) < 0
         return (hit == self.targeted) & ~short & ~jnp.isnan(logits).any(-1)
 
-    def loss(self, logits: jax.Array) -> jax.Array:
+    def loss(self, logits: Float[jax.Array, "... classes"]) -> jax.Array:
         """The cross-entropy against the goal's class, or against its distribution."""
         if self.distribution is not None:
             return -(self.distribution * jax.nn.log_softmax(logits)).sum(-1)
         return jax.nn.softplus(-_log_odds(logits, self.classes))
 
-    def objective(self, logits: jax.Array) -> jax.Array:
+    def objective(self, logits: Float[jax.Array, "... classes"]) -> jax.Array:
         """What gradient ascent climbs: the log-odds of the target, or against the label.
 
         Its gradient points the same way as the cross-entropy's, but never underflows.
@@ -67,12 +74,12 @@ class Goal:
         odds = _log_odds(logits, self.classes)
         return odds if self.targeted else -odds
 
-    def valid(self, classes: int) -> Any:
+    def valid(self, classes: int) -> Bool[jax.Array, "..."]:
         """Whether each of the goal's classes exists in a model with that many."""
         return (self.classes >= 0) & (self.classes < classes)
 
 
-def untargeted(labels: Array, confidence: float | None = None, margin: float = 0.0) -> Goal:
+def untargeted(labels: LabelsLike, confidence: float | None = None, margin: float = 0.0) -> Goal:
     """Any class but the label, by `margin` logit units and with at least this `confidence`.
 
     >>> untargeted([0, 1]).met(jnp.array([[2.0, 1.0], [2.0, 1.0]])).tolist()
@@ -86,7 +93,7 @@ def targeted(classes: Array, confidence: float | None = None, margin: float = 0.
     return _goal(as_labels(classes, "classes"), confidence, margin).replace(targeted=True)
 
 
-def max_loss(labels: Array) -> Goal:
+def max_loss(labels: LabelsLike) -> Goal:
     """The highest cross-entropy over all of an attack's steps; success does not end the attack.
 
     `labels` are classes, or rows of class probabilities, which makes it a KL divergence.
@@ -97,14 +104,14 @@ def max_loss(labels: Array) -> Goal:
     return _goal(as_labels(labels), None, 0).replace(maximize=True)
 
 
-def other_classes(key: jax.Array, predictions: Array, classes: int) -> jax.Array:
+def other_classes(key: Key, predictions: Array, classes: int) -> jax.Array:
     """A target for each image, drawn uniformly among the classes that are not its prediction."""
     predictions, classes = as_labels(predictions, "predictions"), integer("classes", classes, 2)
     check_classes(predictions, classes, "predictions")
     return _other_classes(key, predictions, classes)
 
 
-def _goal(classes: Any, confidence: float | None, margin: float) -> Any:
+def _goal(classes: Int[AnyArray, " batch"], confidence: float | None, margin: float) -> Any:
     ones = np.ones(classes.shape, np.float32)
     if confidence is not None:
         confidence = number("confidence", confidence, 0, 1, strict=True) * ones
@@ -112,15 +119,15 @@ def _goal(classes: Any, confidence: float | None, margin: float) -> Any:
 
 
 @jax.jit
-def _other_classes(key: jax.Array, predictions: jax.Array, classes: Any) -> jax.Array:
+def _other_classes(key: Key, predictions: jax.Array, classes: Count) -> jax.Array:
     return (predictions + jax.random.randint(key, predictions.shape, 1, classes)) % classes
 
 
-def _one_hot(classes: jax.Array, logits: jax.Array) -> jax.Array:
+def _one_hot(classes: jax.Array, logits: Float[jax.Array, "... classes"]) -> jax.Array:
     return jax.nn.one_hot(classes, logits.shape[-1], dtype=bool)
 
 
-def _log_odds(logits: jax.Array, classes: jax.Array) -> jax.Array:
+def _log_odds(logits: Float[jax.Array, "... classes"], classes: jax.Array) -> jax.Array:
     own = _one_hot(classes, logits)
     rest = jax.nn.logsumexp(jnp.where(own, -jnp.inf, logits), axis=-1)
     return jnp.where(own, logits, 0).sum(-1) - rest

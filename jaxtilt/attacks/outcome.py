@@ -1,11 +1,15 @@
 """What an attack returns."""
 
 from enum import IntEnum
-from typing import Any
 
 import jax
 import numpy as np
 from flax import struct
+from jaxtyping import Bool, Float, Int
+
+from jaxtilt.core.shapes import (
+    AnyArray,
+)
 
 
 class Status(IntEnum):
@@ -52,15 +56,15 @@ class Outcome:
         notes: what `evaluate` did about gradients that it could not use, in sentences.
     """
 
-    images: Any
-    success: Any
-    distance: Any
-    steps: Any
-    gradients: Any
-    status: Any
-    logits: Any
-    surplus: Any
-    blind: Any
+    images: Float[AnyArray, " batch *image"]
+    success: Bool[AnyArray, " batch"]
+    distance: Float[AnyArray, " batch"]
+    steps: Int[AnyArray, " batch"]
+    gradients: Int[AnyArray, " batch"]
+    status: Int[AnyArray, " batch"]
+    logits: Float[AnyArray, "batch classes"]
+    surplus: Float[AnyArray, " batch"]
+    blind: Int[AnyArray, " batch"]
     notes: tuple[str, ...] = struct.field(pytree_node=False, default=())
 
     @staticmethod
@@ -79,11 +83,11 @@ class Outcome:
             blind=np.zeros(count, np.int32),
         )
 
-    def take(self, rows: Any) -> "Outcome":
+    def take(self, rows: np.ndarray | slice) -> "Outcome":
         """The outcome of some of the images, chosen by indices, a mask or a slice."""
         return jax.tree.map(lambda field: field[rows], self)
 
-    def put(self, rows: Any, part: "Outcome") -> None:
+    def put(self, rows: np.ndarray | slice, part: "Outcome") -> None:
         """Overwrite some of the images' entries, in an outcome of NumPy arrays."""
         for whole, piece in zip(jax.tree.leaves(self), jax.tree.leaves(part), strict=True):
             whole[rows] = piece

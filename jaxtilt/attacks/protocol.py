@@ -12,7 +12,7 @@ driver keeps every point inside [0, 1] and the ε ball, remembers the best one, 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -24,27 +24,37 @@ from jaxtyping import Float
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.checks import number, traced
 from jaxtilt.classifiers.access import Access
-from jaxtilt.core.shapes import Count, Flag, Image, Logits, PyTree, Scalar
+from jaxtilt.core.shapes import (
+    AnyArray,
+    Count,
+    Flag,
+    Image,
+    Logits,
+    PyTree,
+    Scalar,
+)
 from jaxtilt.norms import as_norm
 from jaxtilt.norms.linf import LINF
 
 # The `steps` of an attack that counts its own rounds, and says when it is done.
 UNCAPPED = 2**28
-NO_GRADIENT: Any = np.zeros(0, np.float32)
+NO_GRADIENT: AnyArray = np.zeros(0, np.float32)
 
 # An attack's own NamedTuple, with the field `image`.
 State = Any
+# A length in pixel units, or one for each image.
+Distance: TypeAlias = float | Float[jax.Array | np.ndarray, "*batch"]
 
 
 @struct.dataclass
 class PerImage:
     """A setting with one value for each image. The driver gives an example its own."""
 
-    values: Any
+    values: Float[AnyArray, " batch"]
     name: str = struct.field(pytree_node=False)
 
 
-def distance_setting(name: str, value: Any, norm: str | None = None) -> Any:
+def distance_setting(name: str, value: AnyArray, norm: str | None = None) -> Any:
     """A length in pixel units, as float32 or as `PerImage`. With `norm`, it is a radius."""
     if np.ndim(value) == 0:
         checked = largest = number(name, value, 0)

@@ -12,11 +12,16 @@ import jax
 import numpy as np
 from flax import struct
 from jax.tree_util import Partial
+from jaxtyping import Float
 
 from jaxtilt.classifiers.foreign import Foreign, is_foreign
 from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.modules import is_module
 from jaxtilt.core.images import as_float
+from jaxtilt.core.shapes import (
+    AnyArray,
+    Key,
+)
 
 Classifier = Callable[..., jax.Array]
 
@@ -27,7 +32,7 @@ class Randomized:
 
     function: Classifier
 
-    def __call__(self, key: jax.Array, images: jax.Array) -> jax.Array:
+    def __call__(self, key: Key, images: jax.Array) -> jax.Array:
         return self.function(key, images)
 
 
@@ -89,7 +94,7 @@ def randomized(function: Classifier) -> Randomized:
     return Randomized(as_classifier(function))
 
 
-def scaled(classifier: Classifier, factor: Any) -> Classifier:
+def scaled(classifier: Classifier, factor: Float[AnyArray, ""]) -> Classifier:
     """The classifier with its logits multiplied by `factor`, one over the temperature."""
     result = Partial(_scaled, as_classifier(classifier), factor)
     return Randomized(result) if isinstance(classifier, Randomized) else result
@@ -105,5 +110,7 @@ def _scaled(classifier: Classifier, factor: jax.Array, *arguments: jax.Array) ->
     return classifier(*arguments) * factor
 
 
-def _preprocessed(classifier: Classifier, transform: Classifier, *arguments: Any) -> jax.Array:
+def _preprocessed(
+    classifier: Classifier, transform: Classifier, *arguments: jax.Array
+) -> jax.Array:
     return classifier(*arguments[:-1], transform(as_float(arguments[-1])))

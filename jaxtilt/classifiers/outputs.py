@@ -1,13 +1,14 @@
 """What a classifier may return."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxtilt.core.shapes import AnyArray, BatchLogits
 
 
-def as_logits(output: Any, count: int) -> jax.Array:
+def as_logits(output: object, count: int) -> BatchLogits:
     """What a model returned for `count` images, in the form that `logits` describes."""
     if not isinstance(output, jax.Array | np.ndarray):
         raise TypeError(f"a classifier must return an array of logits, not {type(output).__name__}")
@@ -31,13 +32,13 @@ PROBABILITIES = (
 )
 
 
-def are_probabilities(scores: Any) -> Any:
+def are_probabilities(scores: Float[AnyArray, "batch classes"]) -> Bool[AnyArray, ""]:
     """Whether rows of scores vary, and yet are all non-negative with a sum of one."""
     sum_to_one = abs(scores.sum(-1) - 1).max() < 1e-2
     return (scores.min() >= 0) & sum_to_one & (scores != scores[:1]).any()
 
 
-def are_finite(scores: Any) -> Any:
+def are_finite(scores: Float[AnyArray, "*batch classes"]) -> Bool[AnyArray, "*batch"]:
     """For each row of logits, whether it names a class. Minus infinity only masks one."""
     return (scores < np.inf).all(-1) & (scores > -np.inf).any(-1)
 

@@ -2,11 +2,11 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float
 
 from jaxtilt.checks import number, traced, tracing
 from jaxtilt.classifiers import programs
@@ -17,6 +17,12 @@ from jaxtilt.core import budgets, jaxprs
 from jaxtilt.core.batching import filled_size, map_batches
 from jaxtilt.core.images import Array, as_float, checked
 from jaxtilt.core.labels import check_classes, labelled
+from jaxtilt.core.shapes import (
+    AnyArray,
+    ImagesLike,
+    Key,
+    LabelsLike,
+)
 
 # The fewest images that a pass with gradients is given. A pass without takes twice as many.
 SMALLEST_BATCH = 4
@@ -24,7 +30,9 @@ SMALLEST_BATCH = 4
 UNSEEN_COPIES = 16
 
 
-def predict(classifier: Classifier, images: Array, key: jax.Array | None = None) -> Any:
+def predict(
+    classifier: Classifier, images: ImagesLike, key: Key | None = None
+) -> Float[AnyArray, "batch classes"]:
     """Logits for any number of images, in bounded memory. A randomised model needs `key`.
 
     They are computed in full float32, so that every device gives the same predictions.
@@ -44,15 +52,15 @@ def predict(classifier: Classifier, images: Array, key: jax.Array | None = None)
 
 
 def accuracy(
-    classifier: Classifier, images: Array, labels: Array, key: jax.Array | None = None
-) -> Any:
+    classifier: Classifier, images: ImagesLike, labels: LabelsLike, key: Key | None = None
+) -> Float[AnyArray, ""]:
     """The fraction of images whose prediction is their label."""
     return correct(classifier, images, labels, key).mean()
 
 
 def correct(
-    classifier: Classifier, images: Array, labels: Array, key: jax.Array | None = None
-) -> Any:
+    classifier: Classifier, images: ImagesLike, labels: LabelsLike, key: Key | None = None
+) -> Bool[AnyArray, " batch"]:
     """For each image, whether its prediction is its label."""
     images, labels = labelled(images, labels)
     scores = predict(classifier, images, key)
@@ -63,7 +71,7 @@ def correct(
 
 
 def calibrate(
-    classifier: Classifier, images: Array, confidence: float = 0.95, key: jax.Array | None = None
+    classifier: Classifier, images: ImagesLike, confidence: float = 0.95, key: Key | None = None
 ) -> Classifier:
     """The classifier at the temperature that makes its median confidence on `images` 0.95.
 
@@ -90,7 +98,7 @@ def inverse_temperature(scores: Array, confidence: float = 0.95) -> jax.Array:
 
 
 def batch_size(
-    classifier: Classifier, images: Any, *, gradients: bool = True, key: jax.Array | None = None
+    classifier: Classifier, images: ImagesLike, *, gradients: bool = True, key: Key | None = None
 ) -> int:
     """How many images to give the model at once, judged by the size of its activations.
 
@@ -118,7 +126,7 @@ def _footprint(model: Snapshot) -> int:
 
 
 @programs.jit
-def _predict(model: Snapshot, key: Any, rows: jax.Array, images: Array) -> jax.Array:
+def _predict(model: Snapshot, key: Key | None, rows: jax.Array, images: ImagesLike) -> jax.Array:
     return model(as_float(images), None if key is None else jax.random.fold_in(key, rows[0]))
 
 

@@ -1,7 +1,6 @@
 """A classifier as it is at the moment of a call, and one call of any classifier."""
 
 import contextlib
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,11 @@ from jaxtilt.classifiers.adapters import Classifier, Randomized, as_classifier, 
 from jaxtilt.classifiers.outputs import as_logits
 from jaxtilt.classifiers.programs import Program, program
 from jaxtilt.core import jaxprs
+from jaxtilt.core.shapes import (
+    AnyArray,
+    Images,
+    Key,
+)
 
 
 @struct.dataclass
@@ -27,7 +31,7 @@ class Snapshot:
     program: Program
     random: bool = struct.field(pytree_node=False)
 
-    def __call__(self, images: jax.Array, key: jax.Array | None = None) -> jax.Array:
+    def __call__(self, images: Images, key: Key | None = None) -> jax.Array:
         key = key if self.random else None
         if len(images) == self.shape[0]:
             return self.program(key, images)
@@ -45,7 +49,7 @@ class Snapshot:
         key = self.program.trace.jaxpr.in_avals[-2]
         return jax.ShapeDtypeStruct(key.shape, key.dtype)
 
-    def inputs(self, images: jax.Array, key: jax.Array | None = None) -> dict[jaxprs.Var, Any]:
+    def inputs(self, images: Images, key: Key | None = None) -> dict[jaxprs.Var, AnyArray]:
         """The values of the trace's input variables, from which `jaxprs.run` goes on."""
         values = [*self.program.values, *([key] if self.random else []), images]
         return dict(zip(self.program.trace.jaxpr.jaxpr.invars, values, strict=True))
@@ -111,7 +115,7 @@ def snapshot(
     return Snapshot(traced, random)
 
 
-def logits(classifier: Classifier, images: jax.Array, key: jax.Array | None = None) -> jax.Array:
+def logits(classifier: Classifier, images: Images, key: Key | None = None) -> jax.Array:
     """One call of any classifier, as float32 of shape ``(N, classes)``.
 
     A binary model's single logit z becomes ``(0, z)``. Only a randomised model uses `key`.
@@ -120,7 +124,7 @@ def logits(classifier: Classifier, images: jax.Array, key: jax.Array | None = No
 
 
 def class_count(
-    classifier: Classifier, image_shape: tuple[int, ...], key: jax.Array | None = None
+    classifier: Classifier, image_shape: tuple[int, ...], key: Key | None = None
 ) -> int:
     """How many columns `logits` gives. The model is only traced."""
     one = jax.ShapeDtypeStruct((1, *image_shape), jnp.float32)
@@ -128,7 +132,7 @@ def class_count(
     return jax.eval_shape(lambda images: logits(adapted, images, key), one).shape[1]
 
 
-def _keyed_logits(classifier: Classifier, key: jax.Array | None, images: jax.Array) -> jax.Array:
+def _keyed_logits(classifier: Classifier, key: Key | None, images: Images) -> jax.Array:
     model = as_model(classifier, images.shape[1:])
     # Bundled and imported modules read nothing but their variables, so JAX may keep their traces.
     if model is not None and type(model.module).__module__.startswith("jaxtilt."):
@@ -139,13 +143,13 @@ def _keyed_logits(classifier: Classifier, key: jax.Array | None, images: jax.Arr
 _remembered_logits = jax.jit(logits)
 
 
-def _call(classifier: Classifier, images: jax.Array, key: Any) -> Any:
+def _call(classifier: Classifier, images: Images, key: Key | None) -> object:
     if is_random(classifier) and key is None:
         raise TypeError("a randomised classifier needs a key")
     if isinstance(classifier, Snapshot):
         return classifier(images, key)
     try:
-        return classifier(key, images) if isinstance(classifier, Randomized) else classifier(images)
+        return classifier(*([key, images] if is_random(classifier) else [images]))
     except Exception as error:
         note = f"The classifier was given images of shape {images.shape[1:]}."
         if not hasattr(error, "__notes__") or note not in error.__notes__:

@@ -12,11 +12,19 @@ from jaxtilt.checks import tracing
 from jaxtilt.core import budgets
 from jaxtilt.core.devices import map_lanes
 from jaxtilt.core.progress import progress
+from jaxtilt.core.shapes import (
+    AnyArray,
+    Count,
+    ImagesLike,
+    PyTree,
+)
 
 Total = TypeVar("Total")
 
 
-def map_batches(description: str, size: int, function: Callable[..., Any], *arrays: Any) -> Any:
+def map_batches(
+    description: str, size: int, function: Callable[..., PyTree], *arrays: AnyArray
+) -> PyTree:
     """``function(rows, *batches)`` from the host, with its results joined as NumPy arrays.
 
     `rows` are a batch's places in the arrays. All batches have one size, which is `size` or a
@@ -25,7 +33,7 @@ def map_batches(description: str, size: int, function: Callable[..., Any], *arra
     arrays, count = tuple(map(np.asarray, arrays)), len(arrays[0])
     size = filled_size(size, count)
 
-    def run(start: int) -> Any:
+    def run(start: int) -> PyTree:
         rows = np.arange(start, start + size, dtype=np.int32) % count
         return jax.device_get(function(rows, *(array[rows] for array in arrays)))
 
@@ -41,7 +49,9 @@ def map_batches(description: str, size: int, function: Callable[..., Any], *arra
     return result
 
 
-def map_images(description: str, function: Callable[[Any], jax.Array], images: Any) -> Any:
+def map_images(
+    description: str, function: Callable[[AnyArray], jax.Array], images: ImagesLike
+) -> AnyArray:
     """A cheap `function` of a batch, over any number of images, on the host or inside a trace."""
     if not len(images):
         raise ValueError("there are no images")
@@ -81,12 +91,12 @@ def filled_size(size: int, count: int) -> int:
     return min(size, 1 << (count - 1).bit_length())
 
 
-def chunk_size(images: Any) -> int:
+def chunk_size(images: ImagesLike) -> int:
     """How many images fill a CPU's cache, or keep an accelerator busy."""
     return max(budgets.CHUNK_VALUES.here // max(math.prod(images.shape[1:]), 1), 1)
 
 
-def in_chunks(function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
+def in_chunks(function: Callable[..., jax.Array], *arrays: AnyArray) -> jax.Array:
     """``function(*arrays)`` inside a trace, `chunk_size` rows at a time.
 
     Each row of the result must depend on that row of the arrays alone.
@@ -95,7 +105,7 @@ def in_chunks(function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
     if count <= size:
         return function(*arrays)
 
-    def chunk(start: Any) -> jax.Array:
+    def chunk(start: Count | int) -> jax.Array:
         return function(*(jax.lax.dynamic_slice_in_dim(x, start, size) for x in arrays))
 
     def fill(number: jax.Array, result: jax.Array) -> jax.Array:

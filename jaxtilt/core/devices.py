@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -19,10 +19,11 @@ CALL_SECONDS = 1.0
 MOST_STEPS_ON_CPU, MOST_STEPS = 16, 256
 
 Tree = TypeVar("Tree")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def data_mesh(devices: Sequence[Any] | None = None) -> Mesh:
+def data_mesh(devices: Sequence[jax.Device] | None = None) -> Mesh:
     """A one-axis mesh over `devices`; by default over all devices of all processes."""
     return Mesh(np.array(jax.devices() if devices is None else devices), (AXIS,))
 
@@ -54,7 +55,7 @@ def lanes() -> int:
     return min(cores or 1, MAX_LANES)
 
 
-def map_lanes(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+def map_lanes(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """``map(function, items)`` on `lanes()` threads, with the caller's precision."""
     items = list(items)
     if lanes() == 1 or len(items) == 1:
@@ -63,7 +64,7 @@ def map_lanes(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterat
     x64 = jax.enable_x64.value
     precision = jax.default_matmul_precision.value
 
-    def call(item: Any) -> Result:
+    def call(item: Item) -> Result:
         with jax.enable_x64(x64), jax.default_matmul_precision(precision):
             return function(item)
 
@@ -111,7 +112,7 @@ def _place(tree: Tree, sharding: NamedSharding) -> Tree:
     if sharding.is_fully_addressable:
         return jax.device_put(tree, sharding)
 
-    def place(leaf: Any) -> jax.Array:
+    def place(leaf: jax.Array | np.ndarray) -> jax.Array:
         if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             data = place(jax.random.key_data(leaf))
             return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))

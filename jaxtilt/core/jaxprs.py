@@ -61,7 +61,7 @@ def signature(jaxpr: Any, derivatives: bool) -> Hashable:
 
     def name(atom: Atom) -> Hashable:
         if isinstance(atom, Literal):
-            return _value_key(np.asarray(atom.val), derivatives)
+            return value_key(np.asarray(atom.val), derivatives)
         return numbers.setdefault(atom, len(numbers))
 
     inputs = tuple((name(var), var.aval) for var in (*jaxpr.constvars, *jaxpr.invars))
@@ -69,7 +69,7 @@ def signature(jaxpr: Any, derivatives: bool) -> Hashable:
         (_operation_key(equation, derivatives), *map(name, (*equation.invars, *equation.outvars)))
         for equation in jaxpr.eqns
     )
-    return inputs, _value_key(constants, derivatives), equations, tuple(map(name, jaxpr.outvars))
+    return inputs, value_key(constants, derivatives), equations, tuple(map(name, jaxpr.outvars))
 
 
 class Step(NamedTuple):
@@ -150,7 +150,7 @@ def _evaluate(equation: JaxprEqn, *inputs: jax.Array) -> list[jax.Array]:
 
 def _operation_key(equation: JaxprEqn, derivatives: bool) -> Hashable:
     if equation.primitive.name not in CUSTOM_DERIVATIVES:
-        return equation.primitive, _value_key(equation.params, derivatives)
+        return equation.primitive, value_key(equation.params, derivatives)
     function = signature(equation.params["call_jaxpr"], derivatives=False)
     known = not derivatives or _is_jax_relu(equation)
     return equation.primitive, function, None if known else _derivative_key(equation)
@@ -184,16 +184,17 @@ def _derivative_key(equation: JaxprEqn) -> Hashable:
     return signature(derivative, derivatives=False)
 
 
-def _value_key(value: Any, derivatives: bool) -> Hashable:
+def value_key(value: Any, derivatives: bool) -> Hashable:
+    """A key that two of a jaxpr's parameters or constants share only if they are the same."""
     if isinstance(value, Jaxpr | ClosedJaxpr):
         known = _signatures.setdefault(value, {})
         if derivatives not in known:
             known[derivatives] = signature(value, derivatives)
         return known[derivatives]
     if isinstance(value, dict):
-        return tuple((name, _value_key(item, derivatives)) for name, item in value.items())
+        return tuple((name, value_key(item, derivatives)) for name, item in value.items())
     if isinstance(value, tuple | list):
-        return tuple(_value_key(item, derivatives) for item in value)
+        return tuple(value_key(item, derivatives) for item in value)
     if isinstance(value, jax.core.Tracer):
         return object()
     if isinstance(value, jax.Array):

@@ -1,14 +1,14 @@
 """Class numbers, as users give them."""
 
-from typing import Any
-
 import numpy as np
+from jaxtyping import Int
 
 from jaxtilt.checks import traced
-from jaxtilt.core.images import Array, checked
+from jaxtilt.core.images import checked
+from jaxtilt.core.shapes import AnyArray, ImagesLike, LabelsLike
 
 
-def as_labels(labels: Any, name: str = "labels") -> Any:
+def as_labels(labels: AnyArray, name: str = "labels") -> Int[AnyArray, " batch"]:
     """Whole class numbers of shape ``(N,)`` or ``(N, 1)``, as an int32 vector."""
     if not traced(labels):
         labels = np.asarray(labels)
@@ -24,7 +24,7 @@ def as_labels(labels: Any, name: str = "labels") -> Any:
     return labels.reshape(-1).astype(np.int32)
 
 
-def labelled(images: Array, labels: Array) -> tuple[Any, Any]:
+def labelled(images: ImagesLike, labels: LabelsLike) -> tuple[AnyArray, Int[AnyArray, " batch"]]:
     """Checked images, and as many labels."""
     images, labels = checked(images), as_labels(labels)
     if len(images) != len(labels):
@@ -32,7 +32,7 @@ def labelled(images: Array, labels: Array) -> tuple[Any, Any]:
     return images, labels
 
 
-def check_classes(labels: Any, classes: int, name: str = "labels") -> None:
+def check_classes(labels: LabelsLike, classes: int, name: str = "labels") -> None:
     """Refuse class numbers that a model with this many does not have."""
     if not traced(labels) and (highest := np.asarray(labels).max(initial=0)) >= classes:
         raise ValueError(f"the {name} go up to {highest}, but the model has {classes} classes")

@@ -12,6 +12,8 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray, Shaped
 Key: TypeAlias = PRNGKeyArray
 # Weights or state in any nesting of dicts, tuples and dataclasses.
 PyTree: TypeAlias = Any
+# An array of JAX inside a trace, and of NumPy or JAX outside. A union would make every caller cast.
+AnyArray: TypeAlias = Any
 
 # One example, as an attack sees it.
 Image: TypeAlias = Float[jax.Array, "*image"]

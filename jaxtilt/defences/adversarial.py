@@ -5,8 +5,6 @@ dropout is off. So it attacks the function that will be deployed, an example's p
 depend on its batch or on the number of devices, and the attack's passes leave the statistics alone.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -60,7 +58,7 @@ class _Adversary:
     steps: int = struct.field(pytree_node=False)
 
     @staticmethod
-    def of(attack: Any, ramp: float, beta: Any) -> "_Adversary":
+    def of(attack: Attack, ramp: float, beta: jax.Array | None) -> "_Adversary":
         if not isinstance(attack, Attack) or attack.epsilon is None:
             raise TypeError("training needs an attack with an epsilon, such as attacks.pgd(0.3)")
         if isinstance(attack.epsilon, PerImage):

@@ -23,6 +23,11 @@ from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.normalisation import InputWarning, input_advice
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core.images import Array, checked
+from jaxtilt.core.shapes import (
+    ImagesLike,
+    Key,
+    LabelsLike,
+)
 from jaxtilt.evaluation import gradients, saturation
 from jaxtilt.evaluation.plans import NEAREST, plan
 from jaxtilt.norms import ConvexNorm, as_norm
@@ -34,10 +39,10 @@ SATURATING = "The classifier's outputs saturate, so the attacks steered by the l
 
 
 def evaluate(
-    key: jax.Array,
+    key: Key,
     classifier: Classifier,
-    images: Array,
-    labels: Array | Goal,
+    images: ImagesLike,
+    labels: LabelsLike | Goal,
     norm: str = "linf",
     epsilon: float | Array | None = None,
     *,
@@ -45,7 +50,7 @@ def evaluate(
     judge: Classifier | None = None,
     eight_bit: bool = False,
     batch_size: int | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Outcome:
     """The worst case that the attacks find for each image. Nothing needs tuning to the model.
 
@@ -86,10 +91,10 @@ def evaluate(
 
 
 def stages(
-    key: jax.Array,
+    key: Key,
     classifier: Classifier,
-    images: Array,
-    labels: Array | Goal,
+    images: ImagesLike,
+    labels: LabelsLike | Goal,
     norm: str = "linf",
     epsilon: float | Array | None = None,
     effort: int = 1,
@@ -206,10 +211,10 @@ class _Evaluation:
 
 
 def _begin(
-    key: jax.Array,
+    key: Key,
     classifier: Classifier,
-    images: Array,
-    labels: Array | Goal,
+    images: ImagesLike,
+    labels: LabelsLike | Goal,
     norm: str,
     epsilon: float | Array | None,
     effort: int,

@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,13 @@ from jaxtilt.classifiers import prediction, programs
 from jaxtilt.classifiers.adapters import Classifier, as_classifier
 from jaxtilt.classifiers.snapshots import Snapshot, is_random, logits, snapshot
 from jaxtilt.core.batching import map_batches
-from jaxtilt.core.images import Array, as_float
+from jaxtilt.core.images import as_float
 from jaxtilt.core.labels import labelled
+from jaxtilt.core.shapes import (
+    ImagesLike,
+    Key,
+    LabelsLike,
+)
 from jaxtilt.norms import as_norm, normalize
 
 # The share of images on which an honest model may have no usable gradient.
@@ -103,10 +108,10 @@ class Diagnosis:
 
 
 def diagnose(
-    key: jax.Array,
+    key: Key,
     classifier: Classifier,
-    images: Array,
-    labels: Array,
+    images: ImagesLike,
+    labels: LabelsLike,
     norm: str = "linf",
     *,
     epsilon: float,
@@ -185,7 +190,7 @@ def diagnose(
 
 
 def _compare(
-    white: np.ndarray, level: float, counter: Any, name: str, rival: str, weak: np.ndarray
+    white: np.ndarray, level: float, counter: str | None, name: str, rival: str, weak: np.ndarray
 ) -> Check:
     """The sign test on the images that only one of PGD and a weaker attack fooled."""
     ahead, behind = int((white & ~weak).sum()), int((weak & ~white).sum())
@@ -195,14 +200,25 @@ def _compare(
     return _check(name, numbers, p_value, level, doubt, counter)
 
 
-def _rare(name: str, bad: np.ndarray, numbers: Any, level: float, counter: Any) -> Check:
+def _rare(
+    name: str,
+    bad: np.ndarray,
+    numbers: Mapping[str, float | np.floating],
+    level: float,
+    counter: str | None,
+) -> Check:
     """The binomial test that at most a tolerated share of all images are bad."""
     p_value = scipy.stats.binom.sf(bad.sum() - 1, len(bad), TOLERATED)
     return _check(name, numbers, p_value, level, bad.mean() > TOLERATED, counter)
 
 
 def _check(
-    name: str, numbers: Any, p_value: float, level: float, doubt: Any, counter: Any
+    name: str,
+    numbers: Mapping[str, float | np.floating],
+    p_value: float,
+    level: float,
+    doubt: bool | np.bool_,
+    counter: str | None,
 ) -> Check:
     numbers = {label: float(value) for label, value in numbers.items()}
     if p_value < level:
@@ -211,7 +227,7 @@ def _check(
 
 
 def _gradient_checks(
-    key: jax.Array, classifier: Classifier, images: np.ndarray, labels: np.ndarray, level: float
+    key: Key, classifier: Classifier, images: np.ndarray, labels: np.ndarray, level: float
 ) -> tuple[Check, Check]:
     model = snapshot(classifier, images.shape[1:], key)
     size = min(prediction.batch_size(model, images), 32)
@@ -240,7 +256,7 @@ def _gradient_checks(
 
 @programs.jit
 def _look(
-    classifier: Snapshot, key: jax.Array, numbers: jax.Array, images: jax.Array, labels: jax.Array
+    classifier: Snapshot, key: Key, numbers: jax.Array, images: jax.Array, labels: jax.Array
 ) -> jax.Array:
     """Per image: the label's log-odds, their gradient's largest entry, and two draws' cosine."""
 

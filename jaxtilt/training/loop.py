@@ -1,7 +1,7 @@
 """The one training loop. Clean, poisoned and other training differ only in a batch transform."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +17,8 @@ from jaxtyping import Int
 from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.model import Model
-from jaxtilt.classifiers.snapshots import class_count
+from jaxtilt.classifiers.snapshots import class_count, snapshot
+from jaxtilt.core import jaxprs
 from jaxtilt.core.devices import AXIS, CALL_SECONDS, Pace, data_mesh, on_cpu, replicate
 from jaxtilt.core.images import as_float, checked
 from jaxtilt.core.labels import check_classes, labelled
@@ -65,6 +66,8 @@ class _Plan:
     model: nn.Module = field(hash=False)
     recipe: Recipe
     examples: int
+    # What the module computes now. It may refer to weights that are not among its variables.
+    code: Hashable = None
 
 
 def train(
@@ -145,7 +148,8 @@ def epochs(
     classes = class_count(as_classifier(model, state.variables), images.shape[1:])
     check_classes(labels, classes)
 
-    plan, mesh = _Plan(model, recipe, len(images)), data_mesh(devices)
+    plan = _Plan(model, recipe, len(images), _code(model, state.variables, images.shape[1:]))
+    mesh = data_mesh(devices)
     per_epoch, first = recipe.steps_per_epoch(len(images)), int(state.step)
     if first % per_epoch or first >= per_epoch * recipe.epochs:
         raise ValueError(f"step {first} is not the start of one of this recipe's epochs")
@@ -176,6 +180,13 @@ def epochs(
             bar.set_postfix(loss=f"{loss / weight:.3f}", refresh=False)
             metrics = {"loss": loss / weight, "train_accuracy": correct / weight}
             yield state, {"epoch": epoch + 1, **metrics}
+
+
+def _code(model: nn.Module, variables: PyTree, image_shape: tuple[int, ...]) -> Hashable:
+    """A key to the module's trace, and to the arrays in it that are not its variables."""
+    traced = snapshot(as_classifier(model, variables), image_shape, derivatives=False).program
+    others = traced.values[: len(traced.values) - len(jax.tree.leaves(variables))]
+    return traced.trace, jaxprs.value_key(others, derivatives=False)
 
 
 def _traced(

@@ -114,3 +114,26 @@ def test_a_dropped_function_frees_its_weights_and_programs_and_a_kept_one_does_n
     compilations.clear()
     jt.predict(kept, IMAGES)
     assert not compilations
+
+
+def test_training_follows_weights_that_a_module_or_a_transform_refers_to(monkeypatch):
+    class Head(nn.Module):
+        @nn.compact
+        def __call__(self, images):
+            return self.param("bias", nn.initializers.zeros, ()) + images @ GLOBAL.weights
+
+    def relabel(context, batch):
+        return batch._replace(targets=0 * batch.targets + target)
+
+    def bias():
+        recipe = jt.Recipe(epochs=1, batch_size=1, optimizer="sgd")
+        trained = jt.train(KEY, Head(), IMAGES, [0], recipe, transform=relabel)
+        return float(trained["params"]["bias"])
+
+    # The bias moves against the excess of the second class's probability over its target.
+    target = np.float32([0.5, 0.5])
+    assert bias() < 0
+    monkeypatch.setattr(GLOBAL, "weights", -OLD)
+    assert bias() > 0
+    target = np.float32([1, 0])
+    assert bias() < 0

@@ -25,7 +25,12 @@ from jaxtilt.core.devices import data_mesh
 from jaxtilt.core.images import Array, as_float, checked
 from jaxtilt.core.labels import check_classes
 from jaxtilt.core.pixel_range import on_grid
-from jaxtilt.core.shapes import Images, ImagesLike, Key
+from jaxtilt.core.shapes import (
+    Count,
+    Images,
+    ImagesLike,
+    Key,
+)
 
 MIXES_BATCH = (
     "the classifier mixes the images of a batch, as BatchNorm does in training mode; "
@@ -149,7 +154,7 @@ def prepare(
     goal: Goal,
     *,
     judge: Classifier | None = None,
-) -> tuple[Setting, Any]:
+) -> tuple[Setting, Count | int]:
     """Check the arguments, and trace and inspect the model, once for any number of attacks.
 
     Returns a setting that has no method yet, and the status in which all examples start.
@@ -220,7 +225,7 @@ def _on_grid(images: np.ndarray) -> bool:
     return all(map(on_grid, np.array_split(images, len(images) // chunk_size(images) + 1)))
 
 
-def _mask(where: Any, images: ImagesLike) -> Any:
+def _mask(where: Array | None, images: ImagesLike) -> Array:
     if where is None:
         return np.ones(len(images), bool)
     where = where if traced(where) else np.asarray(where)

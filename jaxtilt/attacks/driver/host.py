@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtilt.attacks.driver import loop
-from jaxtilt.attacks.driver.loop import RUNNING, Example, Search, Setting
+from jaxtilt.attacks.driver.loop import RUNNING, Example, Rows, Search, Setting
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import Outcome, Status
 from jaxtilt.classifiers import programs
@@ -21,6 +20,11 @@ from jaxtilt.core import budgets
 from jaxtilt.core.devices import AXIS, Pace, lanes, map_lanes, replicate, shard
 from jaxtilt.core.images import as_float
 from jaxtilt.core.progress import progress
+from jaxtilt.core.shapes import (
+    Count,
+    ImagesLike,
+    PyTree,
+)
 
 # Some rows of the caller's batch, and their outcome.
 Part = tuple[np.ndarray, Outcome]
@@ -81,7 +85,7 @@ def _table_size(count: int, pixels: int, slots: int, mesh: Mesh) -> int:
     return min(1 << (share - 1).bit_length(), 1 << (most.bit_length() - 1))
 
 
-def _per_device(mesh: Mesh, function: Callable[..., Any], shared: Any, *tables: Any) -> Any:
+def _per_device(mesh: Mesh, function: Callable[..., Rows], shared: PyTree, *tables: PyTree) -> Rows:
     """Each device works through its own rows, with no communication."""
     rows = PartitionSpec(AXIS)
     specs = (PartitionSpec(), *[rows] * len(tables))
@@ -89,13 +93,13 @@ def _per_device(mesh: Mesh, function: Callable[..., Any], shared: Any, *tables: 
     return mapped(shared, *tables)
 
 
-def _everywhere(mesh: Mesh, tree: Any) -> Any:
+def _everywhere(mesh: Mesh, tree: Rows) -> Rows:
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
 
 
 @partial(programs.jit, static_argnums=(0, 1))
 def _start(
-    mesh: Mesh, slots: int, setting: Setting, numbers: Any, images: Any, *rest: Any
+    mesh: Mesh, slots: int, setting: Setting, numbers: jax.Array, images: ImagesLike, *rest: PyTree
 ) -> tuple[Example, Search]:
     start = partial(loop.start, slots=slots)
     return _per_device(mesh, start, setting, numbers, as_float(images), *rest)
@@ -103,11 +107,11 @@ def _start(
 
 @partial(programs.jit, static_argnums=(0, 1), donate_argnums=4)
 def _advance(
-    mesh: Mesh, slots: int, setting: Setting, examples: Example, searches: Search, steps: Any
+    mesh: Mesh, slots: int, setting: Setting, examples: Example, searches: Search, steps: Count
 ) -> tuple[Search, jax.Array]:
     """At most this many more `steps`, and the work left, in examples."""
 
-    def advance(shared: tuple[Setting, Any], examples: Example, searches: Search) -> Search:
+    def advance(shared: tuple[Setting, Count], examples: Example, searches: Search) -> Search:
         return loop.run(shared[0], examples, searches, slots, limit=shared[1])
 
     searches = _per_device(mesh, advance, (setting, steps), examples, searches)

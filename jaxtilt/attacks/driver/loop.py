@@ -7,7 +7,7 @@ steps. So no gradient is spent on a finished example, and slow ones share their 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,15 @@ from jaxtilt.classifiers.outputs import are_finite
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core.images import as_float, to_uint8
 from jaxtilt.core.pixel_range import on_grid
-from jaxtilt.core.shapes import Count, Flag, Image, Key, Logits, Scalar
+from jaxtilt.core.shapes import (
+    Count,
+    Flag,
+    Image,
+    Key,
+    Logits,
+    PyTree,
+    Scalar,
+)
 from jaxtilt.cpu.rewriting import in_loop, rewritten
 from jaxtilt.norms import as_norm, length, project
 from jaxtilt.norms.linf import LINF
@@ -31,6 +39,8 @@ RUNNING = -1
 _INIT, _STEP, _MODEL, _JUDGE, _VERDICT = range(5)
 # The score of a success by less than the slack. It is kept only while there is no firmer one.
 MARGINAL = -1e30
+
+Rows = TypeVar("Rows")
 
 
 class Setting(NamedTuple):
@@ -50,7 +60,7 @@ class Setting(NamedTuple):
     def of(self, number: Count) -> "Setting":
         """The setting of one example, with its own value of whatever is `PerImage`."""
 
-        def own(leaf: Any) -> Any:
+        def own(leaf: PerImage | jax.Array) -> jax.Array:
             return leaf.values[number] if isinstance(leaf, PerImage) else leaf
 
         method = jax.tree.map(own, self.method, is_leaf=lambda leaf: isinstance(leaf, PerImage))
@@ -94,7 +104,7 @@ def start(
     """
 
     def one(
-        number: Count, image: Image, goal: Goal, status: jax.Array, first: Any
+        number: Count, image: Image, goal: Goal, status: jax.Array, first: Image | None
     ) -> tuple[Example, Search]:
         setting, zero = shared.of(number), jnp.int32(0)
         clean = _model(setting, number, -1)(image)
@@ -121,7 +131,9 @@ def start(
     return _map(one, slots, numbers, images, goal, status, firsts)
 
 
-def run(setting: Setting, examples: Example, searches: Search, slots: int, limit: Any) -> Search:
+def run(
+    setting: Setting, examples: Example, searches: Search, slots: int, limit: Count | int
+) -> Search:
     """`_advance` until every example has finished, at most `limit` times."""
     return jax.lax.while_loop(
         lambda carry: (carry[0] < limit) & (carry[1].status == RUNNING).any(),
@@ -244,7 +256,7 @@ def _score(
     return score, firmly if method.epsilon is not None else score >= -method.enough
 
 
-def _confine(method: Attack, state: State, origin: Image, fallback: Image) -> Any:
+def _confine(method: Attack, state: State, origin: Image, fallback: Image) -> State:
     """The state with its next point made finite, within ε and inside [0, 1]."""
     image = jnp.where(jnp.isfinite(state.image), state.image, fallback).astype(jnp.float32)
     if method.epsilon is None:
@@ -316,7 +328,7 @@ def _key(setting: Setting, number: Count, use: int, count: Count | int = 0) -> j
     return jax.random.fold_in(key, (count + 1) * (_VERDICT + 1) + use)
 
 
-def _map(function: Callable[..., Any], slots: int, *tables: Any) -> Any:
+def _map(function: Callable[..., Rows], slots: int, *tables: PyTree) -> Rows:
     if slots >= len(jax.tree.leaves(tables)[0]):
         return jax.vmap(function)(*tables)
     return jax.lax.map(lambda row: function(*row), tables, batch_size=slots)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxtilt.attacks.protocol import Attack, Probe, Problem, distance_setting
+from jaxtilt.attacks.protocol import Attack, Distance, Probe, Problem, distance_setting
 from jaxtilt.attacks.steps.losses import LOSSES, Loss, dlr
 from jaxtilt.checks import integer, one_of
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
@@ -16,7 +16,7 @@ from jaxtilt.norms import ConvexNorm, as_convex_norm
 
 
 def apgd(
-    epsilon: float,
+    epsilon: Distance,
     norm: str = "linf",
     *,
     steps: int = 100,

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxtilt.attacks.protocol import Attack, Probe, Problem, distance_setting
+from jaxtilt.attacks.protocol import Attack, Distance, Probe, Problem, distance_setting
 from jaxtilt.attacks.steps.losses import LOSSES
 from jaxtilt.checks import integer, number, one_of, static_integer, traced
 from jaxtilt.core.shapes import Count, Image, Key, Scalar
 from jaxtilt.norms import ConvexNorm, as_convex_norm
 
 
-def fgsm(epsilon: float, norm: str = "linf", *, loss: str = "log_odds") -> Attack:
+def fgsm(epsilon: Distance, norm: str = "linf", *, loss: str = "log_odds") -> Attack:
     """The fast gradient sign method: one step, ``clip(x + ε sign ∇L(x))``.
 
     In L2 the step follows the normalised gradient. For the fast adversarial training of Wong et
@@ -26,11 +26,11 @@ def fgsm(epsilon: float, norm: str = "linf", *, loss: str = "log_odds") -> Attac
 
 
 def bim(
-    epsilon: float,
+    epsilon: Distance,
     norm: str = "linf",
     *,
     steps: int = 10,
-    step_size: float | None = None,
+    step_size: Distance | None = None,
     loss: str = "log_odds",
 ) -> Attack:
     """The basic iterative method: `pgd` from the clean image.
@@ -41,11 +41,11 @@ def bim(
 
 
 def pgd(
-    epsilon: float,
+    epsilon: Distance,
     norm: str = "linf",
     *,
     steps: int = 40,
-    step_size: float | None = None,
+    step_size: Distance | None = None,
     restarts: int = 1,
     random_start: bool | float = True,
     loss: str = "log_odds",

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from flax import struct
 
-from jaxtilt.attacks.protocol import Attack, Probe, Problem, distance_setting
+from jaxtilt.attacks.protocol import Attack, Distance, Probe, Problem, distance_setting
 from jaxtilt.checks import integer
 from jaxtilt.core.shapes import Image, Key
 from jaxtilt.norms import ConvexNorm, as_convex_norm
 
 
 def random_sampling(
-    epsilon: float, norm: str = "linf", *, steps: int = 1000, interior: bool = False
+    epsilon: Distance, norm: str = "linf", *, steps: int = 1000, interior: bool = False
 ) -> Attack:
     """Try independent random points at distance ε: corners of the L∞ ball, or on the L2 sphere.
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxtilt.attacks.protocol import Attack, Probe, Problem, distance_setting
+from jaxtilt.attacks.protocol import Attack, Distance, Probe, Problem, distance_setting
 from jaxtilt.checks import integer, number, one_of
 from jaxtilt.core.shapes import Image, Key, Scalar
 from jaxtilt.norms import Norm, as_norm, normalize
@@ -21,7 +21,9 @@ HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000])
 SQUARE_NORMS = (LINF.name, L2.name)
 
 
-def square(epsilon: float, norm: str = "linf", *, steps: int = 5000, area: float = 0.8) -> Attack:
+def square(
+    epsilon: Distance, norm: str = "linf", *, steps: int = 5000, area: float = 0.8
+) -> Attack:
     """Redraw the perturbation in a random square, and keep the change if the loss rises.
 
     In L∞ the search starts from vertical stripes and sets each channel of the square to ±ε. In L2

@@ -20,6 +20,7 @@ from jaxtilt.core.intervals import with_interval
 from jaxtilt.core.progress import progress
 from jaxtilt.core.shapes import Key
 from jaxtilt.experiments.common.settings import each
+from jaxtilt.norms.l0 import L0
 from jaxtilt.report import Row
 
 _FIRST_EPSILON = 1 / 1024
@@ -151,7 +152,7 @@ def _measure(
         goal = targeted(targets[start : start + size].ravel())
         outcome = attack(key, method, classifier, repeated, goal)
         found = outcome.distance
-        if method.norm == "l0":
+        if method.norm == L0.name:
             found = np.where(
                 outcome.success, norms.changed_pixels(outcome.images, repeated), np.inf
             )
