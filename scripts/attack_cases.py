@@ -15,13 +15,15 @@ from jaxtilt import attacks
 ORDERS = {"l0": 0, "l2": 2, "linf": np.inf}
 HIGH_EFFORT = 20
 # DDN's first radius, and FMN's first step in L2 and in L∞: the best of a few on training images.
-# The last two models' are a guess.
+# The last four models' are a guess.
 TUNED = {
     "mnist_lenet5": (1, 1, 10),
     "mnist_lenet5_robust": (3, 1, 10),
     "cifar10_resnet20": (1, 0.1, 0.3),
     "photos_resnet18": (1, 0.3, 1),
     "digits_lenet": (1, 1, 10),
+    "mnist_cnn_a_robust": (3, 1, 10),
+    "cifar10_cnn_a_robust": (1, 0.3, 1),
 }
 
 

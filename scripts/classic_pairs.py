@@ -18,6 +18,8 @@ SETTINGS = {
     "mnist_lenet5": (0.1, 1.4, 0.1, 1.0),
     "mnist_lenet5_robust": (0.3, 2.0, 0.1, 1.0),
     "cifar10_resnet20": (1 / 255, 0.1, 0.002, 0.01),
+    "mnist_cnn_a_robust": (0.3, 2.0, 0.1, 1.0),
+    "cifar10_cnn_a_robust": (2 / 255, 0.5, 0.01, 0.1),
 }
 
 

@@ -48,7 +48,7 @@ def predict(
         size = batch_size(classifier, images, gradients=False, key=key)
     size = filled_size(size, len(images))
     model = snapshot(classifier, images.shape[1:], key, count=size, derivatives=False)
-    return map_batches("classifying", size, partial(_predict, model, key), images)
+    return map_batches("classifying", size, partial(_predict, jax.device_put(model), key), images)
 
 
 def accuracy(
