@@ -74,7 +74,9 @@ class _State(NamedTuple):
 
     Attributes:
         best, best_distance: the nearest success so far.
+        sparsity: of the first gradient.
         early_radius: the smallest radius that any round had when it was a third through.
+        pursuit: what is known of a target's distance.
     """
 
     image: Image
@@ -104,6 +106,10 @@ class _Search:
     @property
     def round_lengths(self) -> tuple[int, int]:
         return c.ROUND_LENGTHS.get(self.norm.name, c.ROUND_LENGTHS["l2"])
+
+    @property
+    def is_convex(self) -> bool:
+        return isinstance(self.norm, ConvexNorm)
 
     def init(self, key: Key, problem: Problem) -> _State:
         start = Iterate.at(jnp.clip(problem.image, c.INSET, 1 - c.INSET))
@@ -135,10 +141,9 @@ class _Search:
         probe, local = _linearise(problem, state, schedule, gap, noise)
         state = self._remember(problem, state, probe)
         limit = jnp.float32(jnp.inf)
-        if problem.goal.targeted and isinstance(self.norm, ConvexNorm):
+        if problem.goal.targeted and self.is_convex:
             state = state._replace(pursuit=state.pursuit.seen(state.radius, local.margin, gap))
-            beyond_best = c.SECANT_LIMIT * state.best.radius
-            limit = jnp.where(state.found, beyond_best, state.pursuit.limit(schedule))
+            limit = _radius_limit(state, schedule)
         known = Situation(
             origin=problem.image,
             gap=gap,
@@ -158,7 +163,7 @@ class _Search:
         # A long round is followed by a longer one only if it fails.
         stalled = jnp.where(state.round.pursuing, ~state.found, state.pursuit.stalled(length))
         done = over & self._is_last(state, stalled, known.targeted)
-        if not isinstance(self.norm, ConvexNorm):
+        if not self.is_convex:
             done |= state.best_distance == 1
         return optax.tree.where(over, self._next_round(state, stalled, known), state), probe, done
 
@@ -178,12 +183,7 @@ class _Search:
     def _advance(self, state: _State, length: Scalar) -> tuple[_State, Flag]:
         """Count the step, take the round's two checkpoints, and say whether it is over."""
         round, step = state.round, state.round.step + 1
-        early = (
-            (step == length // 3)
-            & ~round.refining
-            & ~round.pursuing
-            & isinstance(self.norm, ConvexNorm)
-        )
+        early = (step == length // 3) & ~round.refining & ~round.pursuing & self.is_convex
         lagging = early & state.found & (state.radius > c.LAGGING * state.early_radius)
         over = lagging | (step >= length + jnp.where(state.found, 0, c.OVERTIME))
 
@@ -202,7 +202,7 @@ class _Search:
         if targeted:
             # Outside the box the distance stands still while the radius falls.
             converged &= ~stalled & (state.radius > c.RADIUS_CONVERGED * state.round.late_radius)
-        converged |= not isinstance(self.norm, ConvexNorm)
+        converged |= not self.is_convex
         due = state.round.refining | (state.found & (self.effort == 1))
         return (converged & due) | (state.round.number + 1 >= self.effort + c.RETRIES)
 
@@ -212,7 +212,7 @@ class _Search:
         After a stall it goes on from where the search stands.
         """
         start = known.origin
-        if isinstance(self.norm, ConvexNorm):
+        if self.is_convex:
             far = c.RESTART_DISTANCE * self.norm.diameter(start.size)
             offset = known.noise - 0.5
             start += offset * jnp.where(state.found, known.best, far) / self.norm.length(offset)
@@ -240,6 +240,12 @@ def _schedule(round: _Round, length: Scalar) -> Schedule:
         temperature=hottest * jnp.maximum(1 - round.step / cooling, 0),
         overtime=jnp.maximum(round.step + 1 - cooling, 0),
     )
+
+
+def _radius_limit(state: _State, schedule: Schedule) -> Scalar:
+    """Towards a target: just beyond the best success or, before one, the secant estimate."""
+    beyond_best = c.SECANT_LIMIT * state.best.radius
+    return jnp.where(state.found, beyond_best, state.pursuit.limit(schedule))
 
 
 def _linearise(
