@@ -4,7 +4,7 @@ from jaxtilt.checks import one_of
 from jaxtilt.norms import l0, l2, linf
 from jaxtilt.norms.protocol import ConvexNorm, Norm
 
-NORMS: dict[str, Norm] = {norm.name: norm for norm in (l0.L0, linf.LINF, l2.L2)}
+NORMS: dict[str, Norm] = {norm.name: norm for norm in (linf.LINF, l2.L2, l0.L0)}
 
 
 def as_norm(name: str) -> Norm:

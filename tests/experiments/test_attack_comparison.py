@@ -13,7 +13,7 @@ def first_pixels(images):
 
 def test_the_table_of_a_model_whose_distances_are_known(monkeypatch):
     # Two images at a time, so that the parts have to be joined.
-    monkeypatch.setattr("jaxtilt.experiments.measures.comparison._MOST_VALUES", 2 * 3 * 48)
+    monkeypatch.setattr("jaxtilt.experiments.measures.comparison.COMPARED_VALUES", 2 * 3 * 48)
     images = np.full((5, 4, 4, 3), 0.5, np.float32)
     images[:, 0, :4, 0] = [0.6, 0.5, 0.4, 0.2]
     config = ComparisonConfig(images=9, methods=("cw_l0", "bim"))

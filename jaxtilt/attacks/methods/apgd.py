@@ -41,6 +41,13 @@ def apgd(
         loss: one of `pgd`'s, where the default makes this APGD-CE; or "dlr", which makes it APGD-T:
             one run towards each wrong class, on a loss that ignores the scale of the logits.
         targets: with "dlr", how many wrong classes to try, the most likely first.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> method = apgd(0.08)
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> outcome.success.tolist()
+    [True]
     """
     steps, restarts = integer("steps", steps, 1), integer("restarts", restarts, 1)
     targets, names = integer("targets", targets, 1), [*LOSSES, "dlr"]

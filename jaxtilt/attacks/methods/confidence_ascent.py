@@ -28,6 +28,13 @@ def confidence_ascent(
         steps: the most steps for one image.
         pace: about how many steps the path is divided into.
         tolerance: how far the result may overshoot the boundary, as a share of its distance.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> method = confidence_ascent()
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> round(float(outcome.distance[0]), 2)
+    0.1
     """
     steps = integer("steps", steps, 1)
     if step_size is not None:

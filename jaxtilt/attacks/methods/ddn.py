@@ -27,6 +27,13 @@ def ddn(*, steps: int = 100, radius: float = 1.0, gamma: float = 0.05) -> Attack
         steps: the steps for one image.
         radius: the first ε.
         gamma: γ.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> method = ddn()
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> round(float(outcome.distance[0]), 2)
+    0.1
     """
     method = _Ddn(
         number("radius", radius, 0, strict=True), number("gamma", gamma, 0, 1, strict=True)

@@ -34,6 +34,13 @@ def deepfool(
             costs a gradient. The paper takes 9.
         pace: no step covers more than the path's estimated length divided by this. The paper has
             no such limit (1), and its long first step overshoots a curved boundary by 10 to 20%.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> method = deepfool()
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> round(float(outcome.distance[0]), 2)
+    0.1
     """
     method = _DeepFool(
         number("overshoot", overshoot, 0),

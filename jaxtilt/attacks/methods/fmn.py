@@ -33,6 +33,13 @@ def fmn(
         steps: the steps for one image.
         step_size: the first α, of which the last is a hundredth; by default 1 in L2 and 10 in L∞.
         gamma: the first γ; the last is 0.001.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> method = fmn()
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> round(float(outcome.distance[0]), 2)
+    0.1
     """
     if step_size is None:
         step_size = 10 if as_convex_norm(norm) is LINF else 1

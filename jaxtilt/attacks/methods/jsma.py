@@ -32,6 +32,13 @@ def jsma(
         theta: what is added to each chosen value; negative to darken.
         budget: the most values to change. The paper allows 112 on MNIST.
         steps: the most pairs to change.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> method = jsma()
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> round(float(outcome.distance[0]), 2)
+    2.0
     """
     theta = number("theta", theta, -1, 1)
     if not traced(theta) and theta == 0:

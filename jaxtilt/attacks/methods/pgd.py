@@ -68,6 +68,7 @@ def pgd(
         loss: "log_odds", which points the same way as the cross-entropy but cannot saturate;
             "cross_entropy", which can; or "margin", the difference of logits.
 
+    >>> import jax
     >>> from jaxtilt import attack, untargeted
     >>> brightness = lambda x: 10 * (x.mean((1, 2, 3)) - 0.5)
     >>> images = np.full((1, 4, 4, 1), 0.45)

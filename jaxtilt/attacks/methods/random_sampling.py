@@ -23,6 +23,13 @@ def random_sampling(
         norm: "linf" or "l2".
         steps: the most queries for one image.
         interior: draw uniformly from the whole ball instead.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jax.numpy.array([3.0, 4.0]) - 4, jax.numpy.array([[0.5, 0.5]])
+    >>> method = random_sampling(0.08)
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> outcome.success.tolist()
+    [True]
     """
     method = _Sampling(as_convex_norm(norm), bool(interior))
     return Attack.of(

@@ -33,6 +33,13 @@ def sigma_zero(
         step_size: Adam's first learning rate, of which the last is a tenth.
         sigma: σ.
         threshold: the first τ.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> method = sigma_zero()
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> round(float(outcome.distance[0]), 2)
+    1.0
     """
     method = _SigmaZero(
         number("step_size", step_size, 0, strict=True),

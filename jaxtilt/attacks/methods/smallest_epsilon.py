@@ -24,6 +24,13 @@ def smallest_epsilon(method: Attack, *, growth: float = 2, bisections: int = 6) 
         growth: the factor from one ε to the next. Keep it near 1 for a targeted FGSM, which
             succeeds only within a window of ε.
         bisections: the runs after the first success.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> method = smallest_epsilon(jt.attacks.fgsm(0.01))
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> round(float(outcome.distance[0]), 2)
+    0.07
     """
     if not isinstance(method, Attack) or method.epsilon is None:
         raise TypeError("method must be an attack with an epsilon, such as bim(0.001)")

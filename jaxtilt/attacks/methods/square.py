@@ -39,6 +39,13 @@ def square(
         norm: "linf" or "l2".
         steps: the most queries for one image.
         area: the share of the image that the first squares cover.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> method = square(0.08)
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> outcome.success.tolist()
+    [True]
     """
     method = _Square(number("area", area, 0, 1), as_norm(one_of("norm", norm, SQUARE_NORMS)))
     return Attack.of(

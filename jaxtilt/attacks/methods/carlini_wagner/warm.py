@@ -48,6 +48,13 @@ def carlini_wagner(norm: str = "l2", *, steps: int = 100, per_pixel: bool = Fals
             making up for each freeze.
         per_pixel: in L0, keep or freeze a pixel's channels together, as the paper does. The
             outcome's distance still counts values; `jaxtilt.norms.changed_pixels` counts pixels.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> method = carlini_wagner()
+    >>> outcome = jt.attack(jax.random.key(0), method, model, image, jt.untargeted([0]))
+    >>> round(float(outcome.distance[0]), 2)
+    0.1
     """
     steps = integer("steps", steps, 1)
     if published_norm(norm, per_pixel) is L0:
