@@ -161,7 +161,7 @@ class _Evaluation:
     ) -> Iterator[str]:
         if choice.note is not None:
             self.total = replace(self.total, notes=(*self.total.notes, choice.note))
-            warnings.warn(choice.note, stacklevel=4)
+            warnings.warn(choice.note, gradients.GradientWarning, stacklevel=4)
         white_box, options = self.setting._replace(classifier=choice.model), self.options
         if choice.passes > 1:
             usual = options.get("batch_size") or prediction.batch_size(choice.model, self.images)
@@ -245,6 +245,7 @@ def _begin(
     total = Outcome.skipped(images, real.classes)
     if setting.real is not real:
         total = replace(total, notes=(SATURATING,))
+        warnings.warn(SATURATING, gradients.GradientWarning, stacklevel=3)
     return _Evaluation(setting, real, images, goal, norm, radii, effort, options, total)
 
 

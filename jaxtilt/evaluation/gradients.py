@@ -37,6 +37,10 @@ GREY_LEVELS = (1, 4, 16, 64)
 JITTER = 0.5 / 255
 
 
+class GradientWarning(UserWarning):
+    """`evaluate` could not use the classifier's own gradients."""
+
+
 class Choice(NamedTuple):
     """The model to take gradients from. `note` says why it is not the model itself.
 

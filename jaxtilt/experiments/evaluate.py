@@ -21,6 +21,7 @@ from jaxtilt.core.images import to_uint8
 from jaxtilt.core.intervals import with_interval
 from jaxtilt.data import Split
 from jaxtilt.evaluation import stages
+from jaxtilt.evaluation.gradients import GradientWarning
 from jaxtilt.experiments.common.settings import distinct, each
 from jaxtilt.experiments.common.subject import SubjectSettings
 from jaxtilt.experiments.common.trained import reused
@@ -102,7 +103,9 @@ def run(config: Config) -> Result:
     sample = dataset.limit(test=settings.images or (None if config.finished else _SAMPLE)).test
     clean = accuracy(subject.classifier, *sample, jax.random.key(config.seed))
     radii: list[float | None] = [*sorted(set(settings.radii))]
-    with warnings.catch_warnings(action="ignore", category=InputWarning):  # `dataset` has said it.
+    # `dataset` has given the one warning, and the summary gives the other.
+    with warnings.catch_warnings(action="ignore", category=InputWarning):
+        warnings.simplefilter("ignore", GradientWarning)
         measured = [
             _measure(subject.classifier, sample, clean, norm, epsilon, config)
             for norm in settings.norm

@@ -1,5 +1,6 @@
 """Defences that obfuscate gradients: how they look, how they are found, and how they fall."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,7 @@ from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import Obfuscation
 from jaxtilt.evaluation import evaluate
 from jaxtilt.evaluation.diagnosis import Diagnosis, diagnose
+from jaxtilt.evaluation.gradients import GradientWarning
 from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.settings import distinct
 from jaxtilt.experiments.common.subject import SubjectSettings
@@ -141,7 +143,7 @@ def run(config: Config) -> Result:
             "pgd": "Accuracy under PGD on the textbook cross-entropy. Against a random model, "
             "every step takes a fresh draw, which is already EOT with one sample.",
             "frozen_pgd": "The same against one fixed draw of a random model.",
-            "evaluate": "Accuracy under `evaluate`, with no counter. Not run on random models.",
+            "evaluate": "Accuracy under `evaluate`, which finds its own counter. Not run on random models.",
             "countered": "Accuracy under PGD through the counter.",
             "failed": "The checks of `diagnose` that failed. diagnosis.txt has their numbers.",
         },
@@ -184,7 +186,8 @@ def _row(
     if isinstance(defended, Randomized):
         frozen = left(method, Partial(_frozen, defended, np.uint32(config.seed)), judge=defended)
     else:
-        outcome = evaluate(key, defended, images, labels, norm=config.norm, epsilon=config.epsilon)
+        with warnings.catch_warnings(action="ignore", category=GradientWarning):
+            outcome = evaluate(key, defended, images, labels, config.norm, config.epsilon)
         evaluated = 1 - outcome.success.mean()
     return {
         "defence": name,
