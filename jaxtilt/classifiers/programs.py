@@ -9,6 +9,7 @@ become the leaves of a `Program`, and its equations are the key to the compiled 
 import collections
 import functools
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -169,7 +170,7 @@ def _may_be_cached(jaxpr: ClosedJaxpr) -> bool:
     for equation in jaxpr.eqns:
         if equation.primitive.name == "jit":
             source = equation.params["jaxpr"].jaxpr.debug_info.func_src_info
-            if not any(f" at {library}" in source for library in libraries):
+            if not any(f" at {library}{os.sep}" in source for library in libraries):
                 return True
         elif equation.primitive.name in jaxprs.CUSTOM_DERIVATIVES:
             if _may_be_cached(equation.params["call_jaxpr"]):

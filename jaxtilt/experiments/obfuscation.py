@@ -143,7 +143,7 @@ def run(config: Config) -> Result:
             "pgd": "Accuracy under PGD on the textbook cross-entropy. Against a random model, "
             "every step takes a fresh draw, which is already EOT with one sample.",
             "frozen_pgd": "The same against one fixed draw of a random model.",
-            "evaluate": "Accuracy under `evaluate`, which finds its own counter. Not run on random models.",
+            "evaluate": "Accuracy under `evaluate`, with its own counter. Not for random models.",
             "countered": "Accuracy under PGD through the counter.",
             "failed": "The checks of `diagnose` that failed. diagnosis.txt has their numbers.",
         },
