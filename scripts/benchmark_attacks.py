@@ -65,8 +65,7 @@ class Ours:
         # An attacked image has two more passes than steps: one before them, and the verdict.
         passes = int(outcome.steps.sum()) + 2 * len(images)
         spent = {"passes": passes, "gradients": int(outcome.gradients.sum())}
-        with jax.default_matmul_precision("highest"):
-            classes = jt.predict(self.model, outcome.images).argmax(1)
+        classes = jt.predict(self.model, outcome.images).argmax(1)
         return {"images": outcome.images, "classes": classes, "seconds": seconds, **spent}
 
     def device_memory(self) -> int | None:

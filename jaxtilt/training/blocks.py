@@ -8,8 +8,9 @@ decides only how many of them a call takes.
 
 import math
 
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
+from jaxtilt.core import jaxprs
 from jaxtilt.core.devices import CALL_SECONDS
 
 # Long enough to hide the wait, and short enough for a GPU ten times slower than the guess.
@@ -22,13 +23,11 @@ VALUE_SECONDS = 1e-11
 def guessed_seconds(jaxpr: Jaxpr | ClosedJaxpr) -> float:
     """Roughly how long a program takes on an accelerator. A ``while`` loop may take any time."""
     seconds = 0.0
-    for equation in jaxpr.eqns:
-        if equation.primitive.name == "while":
+    for equation, times in jaxprs.walk(jaxpr):
+        if times and equation.primitive.name == "while":
             return math.inf
         values = sum(math.prod(getattr(output.aval, "shape", ())) for output in equation.outvars)
-        seconds += OPERATION_SECONDS + values * VALUE_SECONDS
-        if repeats := equation.params.get("length", 1):
-            seconds += repeats * sum(map(guessed_seconds, jaxprs_in_params(equation.params)))
+        seconds += times * (OPERATION_SECONDS + values * VALUE_SECONDS)
     return seconds
 
 
