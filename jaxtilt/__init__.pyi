@@ -52,9 +52,9 @@ from .evaluation import evaluate as evaluate
 from .evaluation.diagnosis import diagnose as diagnose
 from .importers.hub import load_pretrained as load_pretrained
 from .pca.basis import Basis as Basis
-from .pca.dense import fit_pca as fit_pca
 from .pca.files import load_basis as load_basis
 from .pca.files import save_basis as save_basis
+from .pca.fitting import fit_pca as fit_pca
 from .tilting.binary import mirror_image as mirror_image
 from .tilting.binary import tilt_binary as tilt_binary
 from .tilting.layer import tilt as tilt

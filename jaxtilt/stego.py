@@ -20,7 +20,8 @@ from jaxtilt.classifiers.adapters import Classifier, preprocessed
 from jaxtilt.core.batching import in_chunks
 from jaxtilt.core.images import as_float, checked, flatten, to_uint8
 from jaxtilt.core.shapes import Images, ImagesLike, Scalar
-from jaxtilt.pca.basis import Basis, Directions
+from jaxtilt.pca.basis import Basis
+from jaxtilt.pca.matrices import Dense, Pairs
 from jaxtilt.tilting.layer import tilt_gains
 
 # The steps of descent that make up for clipping.
@@ -110,7 +111,7 @@ class _Target(NamedTuple):
 
     mean: Float[jax.Array, " m"]
     gains: Float[jax.Array, " d"]
-    reader: Directions
+    reader: Dense | Pairs
     coordinates: Float[jax.Array, "batch d"]
 
 

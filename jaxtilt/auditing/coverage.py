@@ -35,9 +35,11 @@ class Coverage(NamedTuple):
             raise ValueError("the basis was fitted to data that do not vary")
         size, floor = len(variances), NEGLIGIBLE * variances[0]
         seen = int((variances > floor).sum())
-        if seen == size or variances[seen] * CLIFF > variances[seen - 1]:
+        # Each row and column of an image is a sample for a separable basis, so it has seen enough.
+        if basis.separable or seen == size or variances[seen] * CLIFF > variances[seen - 1]:
             return cls(size, True, variances)
-        constant = int(basis.single_pixels()[seen:].sum())
+        # The component of a constant pixel is that pixel alone.
+        constant = int((np.abs(basis.columns(slice(seen, None))).max(0) == 1).sum())
         variances[seen : size - constant] = np.geomspace(
             variances[seen - 1], floor, size - constant - seen
         )

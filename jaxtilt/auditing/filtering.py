@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Bool
@@ -13,7 +12,9 @@ from jaxtilt.classifiers.adapters import Classifier, preprocessed
 from jaxtilt.core.images import as_float
 from jaxtilt.core.shapes import Images, ImagesLike
 from jaxtilt.pca import tiles
-from jaxtilt.pca.basis import Basis, Mask
+from jaxtilt.pca.basis import Basis
+from jaxtilt.pca.files import stored_basis
+from jaxtilt.pca.matrices import Mask
 
 # Filters are filled up to a power of two of components, at least this many, so that similar ones
 # share their compiled programs.
@@ -55,18 +56,16 @@ def low_variance(basis: Basis, share: float = 0.005) -> Mask:
 
 
 def save_filter(path: str | Path, basis: Basis, remove: Mask) -> None:
-    """Write an `input_filter`: the mean, and the removed components as columns, then zeros."""
+    """Write an `input_filter`: the mean, and the removed components."""
     part, removed = input_filter(basis, remove).args
-    columns = np.where(removed, part.columns(), 0)
-    store.save(path, "filter", {"mean": part.mean, "components": columns})
+    store.save(path, "filter", {"mean": part.mean, "components": part.select(removed).components})
 
 
 def load_filtered(path: str | Path, classifier: Classifier) -> Classifier:
     """The classifier behind the filter that `save_filter` or the `audit` experiment wrote."""
-    arrays = jax.device_put(store.load(path, "filter").arrays)
-    width = arrays["components"].shape[1]
-    part = Basis(arrays["mean"], arrays["components"], variances=jnp.zeros(width, jnp.float32))
-    return preprocessed(classifier, Partial(_without, part, np.ones(width, bool)))
+    arrays = store.load(path, "filter").arrays
+    part = stored_basis(**arrays, variances=np.zeros(0, np.float32))
+    return preprocessed(classifier, Partial(_without, part, np.ones(1, bool)))
 
 
 def _without(part: Basis, removed: Bool[jax.Array, " d"], images: ImagesLike) -> Images:

@@ -9,7 +9,8 @@ from scipy.ndimage import median_filter
 
 from jaxtilt.auditing.coverage import NEGLIGIBLE
 from jaxtilt.checks import number, tracing
-from jaxtilt.pca.basis import Basis, Mask
+from jaxtilt.pca.basis import Basis
+from jaxtilt.pca.matrices import Mask
 
 # An audit gives at most this many directions, down to this share of the strongest one's gain.
 SHOWN = 6

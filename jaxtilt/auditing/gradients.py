@@ -16,7 +16,7 @@ from jaxtilt.core.images import as_float, checked
 from jaxtilt.core.shapes import ImagesLike, Key
 from jaxtilt.pca import tiles
 from jaxtilt.pca.basis import Basis
-from jaxtilt.pca.dense import fit_pca
+from jaxtilt.pca.fitting import fit_pca
 
 THRESHOLD = 1.5
 FEWEST_IMAGES = 16

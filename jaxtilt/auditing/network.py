@@ -17,7 +17,7 @@ from jaxtilt.classifiers.model import Model
 from jaxtilt.core.images import checked
 from jaxtilt.core.shapes import ImagesLike
 from jaxtilt.pca.basis import Basis
-from jaxtilt.pca.dense import fit_pca
+from jaxtilt.pca.fitting import fit_pca
 
 # A model with more dense layers, such as a transformer, has them read only on request.
 MOST_DENSE_LAYERS = 8

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from jaxtilt.auditing import findings
 from jaxtilt.auditing.coverage import Coverage
 from jaxtilt.auditing.sensitivity import Sensitivity
-from jaxtilt.pca.basis import Mask
+from jaxtilt.pca.matrices import Mask
 
 # A trial that keeps less than this of the margins has removed what the model needs.
 LEAST_FIDELITY = 0.6

@@ -18,7 +18,8 @@ from jaxtilt.core.batching import map_batches
 from jaxtilt.core.images import flatten
 from jaxtilt.core.shapes import BatchLogits, Images, Key
 from jaxtilt.pca import tiles
-from jaxtilt.pca.basis import Basis, Mask
+from jaxtilt.pca.basis import Basis
+from jaxtilt.pca.matrices import Mask
 
 # Noise that gets past rounding, and how many times the gradients' slope its effect may be.
 NOISE = 4 / 255

@@ -26,7 +26,7 @@ from jaxtilt.experiments.common.subject import Subject, SubjectSettings, layer_n
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import audit as figures
 from jaxtilt.pca.basis import Basis
-from jaxtilt.pca.dense import fit_pca
+from jaxtilt.pca.fitting import fit_pca
 from jaxtilt.report import Result
 from jaxtilt.tilting.layer import tilt
 

@@ -161,7 +161,7 @@ def _builders(config: Config, dataset: Dataset) -> tuple[dict[str, Builder], boo
         raise ValueError(f"JPEG cannot hold {channels} channels; leave jpeg out of defences.")
     if "purifier" in config.defences:
         integer("defence.components", strength.components, 1, dataset.test.images[0].size)
-        basis, basis_reused = fitted_basis(dataset, "Or leave purifier out of defences.")
+        basis, basis_reused = fitted_basis(dataset)
         builders["purifier"] = partial(
             defences.purification, basis=basis, components=strength.components
         )

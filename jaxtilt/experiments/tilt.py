@@ -15,7 +15,8 @@ from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.measures import fragility
 from jaxtilt.experiments.measures.tilts import Strength, TiltStudy
 from jaxtilt.pca.basis import Basis
-from jaxtilt.pca.dense import MAX_DIMENSION, fit_pca
+from jaxtilt.pca.dense import MAX_DIMENSION
+from jaxtilt.pca.fitting import fit_pca
 from jaxtilt.report import Result
 from jaxtilt.tilting.strongest import strongest_tilt
 
@@ -130,7 +131,7 @@ def _counts(layer: Layer, d: tuple[int, ...] | None) -> tuple[int, ...]:
 def _basis(model: Model, layer: Layer, dataset: Dataset) -> tuple[Basis, bool]:
     """The basis of what the layer receives in training, and whether it came from the cache."""
     if receives_pixels(model, layer.name, dataset.train.images):
-        return fitted_basis(dataset, "Or choose a later tilt.layer.")
+        return fitted_basis(dataset)
     if (inputs := len(layer.matrix)) > MAX_DIMENSION:
         raise ValueError(
             f"{layer.name} has {inputs:,} inputs, and their PCA can take at most "

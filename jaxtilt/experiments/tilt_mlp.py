@@ -54,7 +54,7 @@ def run(config: Config) -> Result:
     layer = _checked_layer(config, dataset)
     sees_pixels = config.model.name in ("linear", "mlp") and layer.name == "Dense_0"
     if sees_pixels:  # Before training, since PCA refuses images that are too large.
-        basis, basis_reused = fitted_basis(dataset, "Or tilt a hidden layer: tilt.layer=Dense_1.")
+        basis, basis_reused = fitted_basis(dataset)
     elif layer.kernel.shape[0] > MAX_DIMENSION:
         raise ValueError(
             f"{layer.name} has {layer.kernel.shape[0]:,} inputs, and their PCA can take at most "

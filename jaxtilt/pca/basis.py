@@ -5,38 +5,26 @@ In the shapes, m is the number of values in an image and d the number of compone
 
 import math
 from functools import partial
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from jaxtilt.checks import number
 from jaxtilt.core.images import as_float, flatten
 from jaxtilt.core.shapes import ImagesLike
-
-Vectors: TypeAlias = Float[jax.Array | np.ndarray, "*batch m"]
-Coordinates: TypeAlias = Float[jax.Array | np.ndarray, "*batch d"]
-# One boolean for each component.
-Mask: TypeAlias = Bool[np.ndarray, " m"]
-Selection: TypeAlias = slice | Int[np.ndarray, " d"] | Mask
+from jaxtilt.pca.matrices import (
+    Coordinates,
+    Dense,
+    Kronecker,
+    Pairs,
+    Selection,
+    Vectors,
+    ends,
+)
 
 matmul = partial(jnp.matmul, precision="highest")
-
-
-class Directions(NamedTuple):
-    """Vectors of any length and at any angles, as the columns of a matrix A."""
-
-    columns: Float[jax.Array, "m d"]
-
-    def coordinates(self, vectors: Vectors) -> Float[jax.Array, "*batch d"]:
-        """``Aᵀv`` for each vector v."""
-        return matmul(vectors, self.columns)
-
-    def combine(self, coordinates: Coordinates) -> Float[jax.Array, "*batch m"]:
-        """``A c`` for each row c."""
-        return jnp.inner(coordinates, self.columns, precision="highest")
 
 
 class Basis(NamedTuple):
@@ -55,18 +43,23 @@ class Basis(NamedTuple):
 
     Attributes:
         mean: the mean image, flattened.
-        components: one component per column.
+        components: a matrix with one in each column or, in a separable basis, its factors.
         variances: the data's variance along each, descending in a whole basis.
     """
 
     mean: Float[jax.Array, " m"]
-    components: Float[jax.Array, "m d"]
+    components: Float[jax.Array, "m d"] | Kronecker
     variances: Float[jax.Array, " d"]
 
     @property
     def size(self) -> int:
         """m, the number of values in an image."""
         return len(self.mean)
+
+    @property
+    def separable(self) -> bool:
+        """Whether the components are outer products, held as their factors."""
+        return isinstance(self.components, Kronecker)
 
     def centre(self, data: ImagesLike) -> Float[jax.Array, "batch m"]:
         """``x - μ``: a batch as rows, less the mean."""
@@ -84,32 +77,32 @@ class Basis(NamedTuple):
 
     def coordinates(self, vectors: Vectors) -> Float[jax.Array, "*batch d"]:
         """``Pᵀv``: `project` without the mean, for gradients, weights and differences."""
-        return Directions(self.components).coordinates(vectors)
+        return self._matrix.coordinates(vectors)
 
     def combine(self, coordinates: Coordinates) -> Float[jax.Array, "*batch m"]:
         """``P c``: `unproject` without the mean."""
-        return Directions(self.components).combine(coordinates)
+        return self._matrix.combine(coordinates)
 
     def select(self, indices: Selection) -> Self:
         """The basis of these components alone, given as a slice, as indices or as a mask."""
-        return self._replace(components=self.columns(indices), variances=self.variances[indices])
+        components = self._matrix.select(indices)
+        return self._replace(components=components, variances=self.variances[indices])
 
     def leading(self, d: int) -> Self:
         """The `d` components of most variance, from the first."""
-        return self.select(slice(d))
+        return self.select(ends(d)[0])
 
     def flattest(self, d: int) -> Self:
         """The `d` components of least variance, from the very last."""
-        return self.select(slice(None, -d - 1, -1))
+        return self.select(ends(d)[1])
 
     def columns(self, indices: Selection = slice(None)) -> Float[jax.Array, "m d"]:
         """These components written out as a matrix, for when there are few of them."""
-        return self.components[:, indices]
+        return self.select(indices)._matrix.written_out()
 
-    def tilted(self, gains: Float[jax.Array, " d"]) -> Directions:
+    def tilted(self, gains: Float[jax.Array, " d"]) -> Dense | Pairs:
         """The i-th leading component plus ``gains[i]`` times the i-th flattest, for each i."""
-        d = len(gains)
-        return Directions(self.leading(d).columns() + self.flattest(d).columns() * gains[None])
+        return self._matrix.tilted(gains)
 
     def tail(self, share: float) -> Bool[jax.Array, " d"]:
         """The mask of the last components, which hold this share of the variance between them."""
@@ -117,16 +110,20 @@ class Basis(NamedTuple):
             remaining = jax.lax.cumsum(jnp.asarray(self.variances), reverse=True)
             return remaining <= number("share", share, 0, 1) * remaining[0]
 
-    def single_pixels(self) -> Mask:
-        """The mask of the components that are one pixel each, as those of constant pixels are."""
-        components = np.asarray(self.components)
-        return (components.max(0) == 1) | (components.min(0) == -1)
-
     def check_fits(self, data: ImagesLike) -> None:
-        """Raise a ValueError unless each image of the batch has `size` values."""
+        """Raise a ValueError unless the images, which may be flattened, have the basis's shape."""
         values = math.prod(data.shape[1:])
         if values != self.size:
             raise ValueError(
                 f"the basis has {self.size} dimensions, but a batch of shape {data.shape} "
                 f"has {values} per image"
             )
+        if isinstance(self.components, Kronecker) and data.ndim > 2:
+            shape = self.components.image_shape
+            if data.shape[1:3] != shape[:2]:
+                raise ValueError(f"the basis is of images of shape {shape}, not {data.shape[1:]}")
+
+    @property
+    def _matrix(self) -> Dense | Kronecker:
+        components = self.components
+        return components if isinstance(components, Kronecker) else Dense(components)

@@ -12,8 +12,8 @@ from jaxtyping import Bool, Float, Shaped
 
 from jaxtilt.checks import traced
 from jaxtilt.core.batching import fold_batches
-from jaxtilt.core.images import as_float, checked, flatten
-from jaxtilt.core.shapes import Count, ImagesLike, Scalar
+from jaxtilt.core.images import as_float
+from jaxtilt.core.shapes import Count, Scalar
 from jaxtilt.pca.basis import Basis, matmul
 
 MAX_DIMENSION = 16_384
@@ -38,32 +38,9 @@ Factors: TypeAlias = tuple[Float[jax.Array, "height batch"], Float[jax.Array, "b
 Constant: TypeAlias = Bool[jax.Array, " m"]
 
 
-def fit_pca(images: ImagesLike) -> Basis:
-    """The PCA basis of a batch of images, or of any feature vectors of shape ``(N, m)``.
-
-    The components are the eigenvectors of the covariance ``Σ (x - μ)(x - μ)ᵀ / (N - 1)``, and the
-    variances its eigenvalues. Memory does not grow with N.
-
-    Each component's largest entry is positive. Pixels that never change come last, one per
-    component, with the first such pixel as the very last. N images vary in at most N - 1
-    directions. The other components have variance 0, and run from the one that further images
-    would most likely use to the least likely.
-
-    >>> basis = fit_pca(jnp.array([[0.0, 0.0], [0.0, 0.5], [0.0, 1.0]]))
-    >>> basis.variances.tolist(), basis.components[:, -1].tolist()
-    ([0.25, 0.0], [1.0, 0.0])
-    """
-    images = images if isinstance(images, jax.Array) else np.asarray(images)
-    features = images.ndim == 2 and jnp.issubdtype(images.dtype, jnp.floating)
-    rows = flatten(images if features else checked(images))
+def fit_dense(rows: Rows) -> Basis:
+    """The basis of the covariance's eigenvectors, as `fit_pca` describes it."""
     count, size = rows.shape
-    if count < 2:
-        raise ValueError(f"PCA needs at least two images, got {count}")
-    if size > MAX_DIMENSION:
-        raise ValueError(
-            f"a dense PCA handles at most {MAX_DIMENSION} dimensions, and these images have "
-            f"{size}; downscale them, or fit it to a hidden layer's inputs"
-        )
     unit = 255.0 if rows.dtype == np.uint8 else 1.0
     sample = rows[:: max(count // CHUNK, 1)][:CHUNK]
     moments = fold_batches("fitting PCA", CHUNK, _add, _empty(_narrow(sample)), rows)

@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxtilt import store
+from jaxtilt.core.shapes import PyTree
 from jaxtilt.pca.basis import Basis
+from jaxtilt.pca.matrices import Kronecker
 
 
 def save_basis(path: str | Path, basis: Basis) -> None:
@@ -16,4 +18,10 @@ def save_basis(path: str | Path, basis: Basis) -> None:
 
 def load_basis(path: str | Path) -> Basis:
     """The basis that `save_basis` wrote."""
-    return jax.tree.map(jnp.asarray, Basis(**store.load(path, "basis").arrays))
+    return stored_basis(**store.load(path, "basis").arrays)
+
+
+def stored_basis(mean: PyTree, components: PyTree, variances: PyTree) -> Basis:
+    """A basis from the arrays in a file, where the factors of a separable one are a dict."""
+    components = Kronecker(**components) if isinstance(components, dict) else components
+    return jax.tree.map(jnp.asarray, Basis(mean, components, variances))

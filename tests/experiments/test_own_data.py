@@ -23,13 +23,6 @@ def write(path, shape, classes=2, train=40, test=20):
 @pytest.mark.parametrize(
     ("shape", "test", "settings", "pointer"),
     [
-        ((80, 80, 3), 20, "experiment=tilt_mlp", "tilt.layer=Dense_1"),
-        ((80, 80, 3), 20, "experiment=tilt_mlp model=small_convnet", "a later tilt.layer"),
-        ((80, 80, 3), 20, "experiment=tilt_linear data.classes=null", "data.max_side"),
-        ((80, 80, 3), 20, "experiment=steganogram", "data.max_side"),
-        ((80, 80, 3), 20, "experiment=poisoning", "data.max_side"),
-        ((80, 80, 3), 20, "experiment=backdoor_defences", "data.max_side"),
-        ((80, 80, 3), 20, "experiment=obfuscation", "leave purifier out"),
         ((8, 8, 3), 20, "experiment=pixel_backdoor", "experiment=tilt_mlp"),
         ((8, 8, 2), 20, "experiment=obfuscation", "leave jpeg out"),
         ((8, 8, 2), 20, "experiment=backdoor_defences", "grey or RGB"),
