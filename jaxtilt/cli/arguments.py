@@ -14,7 +14,7 @@ from jaxtilt.cli.catalogue import groups, options
 from jaxtilt.cli.schema import TARGET
 
 _ASSIGNMENT = re.compile(r"\+{0,2}([\w.]+)=(.*)", re.DOTALL)
-_PATH_KEY = re.compile(r"out|checkpoint|.+\.(path|dir)")
+_PATH_KEY = re.compile(r"out|checkpoint|.+\.(path|dir|labels)")
 _FLAGS_WITH_A_NAME = ("--config-name", "-cn", "--config-dir", "-cd", "--config-path", "-cp")
 _MODEL_GROUPS = ("model", "student")
 _NO_EXPERIMENT, _OWN_EXPERIMENT = "~experiment", "+experiment@_global_"

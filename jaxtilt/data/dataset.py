@@ -2,9 +2,11 @@
 
 import hashlib
 import operator
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -121,6 +123,14 @@ def numbers(names: Sequence[str]) -> list[int] | None:
     """Class names as numbers, if all of them are."""
     numeric = all(name.removeprefix("-").isdecimal() for name in names)
     return [int(name) for name in names] if numeric else None
+
+
+@lru_cache(maxsize=2**16)
+def spelling(name: str) -> str:
+    """The same for "Ankle boot." and "ankle_boot", and for "007" and "7"."""
+    if number := numbers([name]):
+        return str(number[0])
+    return re.sub(r"[\s_/-]+", "", unicodedata.normalize("NFKC", name).casefold()).rstrip(".")
 
 
 def listed(names: Sequence[str]) -> str:

@@ -12,7 +12,8 @@ import platformdirs
 
 from jaxtilt.data.dataset import Dataset, listed, numbers
 from jaxtilt.data.matching import match_classes
-from jaxtilt.data.own.folder import list_folder, read_pictures
+from jaxtilt.data.own.folder import list_folder, list_labelled, read_pictures
+from jaxtilt.data.own.label_table import LabelTable
 from jaxtilt.data.own.listing import Listing
 from jaxtilt.data.own.npz import list_npz, read_npz_images
 from jaxtilt.data.public.sets import load_public, load_sample
@@ -29,6 +30,9 @@ def load(
     *,
     dir: str | Path | None = None,
     path: str | Path | None = None,
+    labels: str | Path | None = None,
+    file_column: str | int | None = None,
+    label_column: str | int | None = None,
     extra: bool = False,
     max_side: int | None = None,
     model_classes: int | Sequence[str] | None = None,
@@ -40,7 +44,11 @@ def load(
             `cifar100` or `svhn`; or `npz`, `folder` or `tfds` with a `path`.
         dir: The data folder, with one subfolder per set. Missing public sets are downloaded into
             it. Defaults to `JAXTILT_DATA`, or else the user's data folder.
-        path: The .npz file, the folder with one subfolder per class, or the TFDS name.
+        path: The .npz file, the folder of images, or the TFDS name.
+        labels: A CSV file with the name and the label of each picture in the folder. Class numbers
+            in it are kept as they are. Without it, the folder has one subfolder per class.
+        file_column, label_column: That table's columns, by heading or by number from 1. They are
+            only needed where it is ambiguous.
         extra: Add SVHN's 531,131 extra images to its training split.
         max_side: Shrink larger images, as they are read, until their longer side is this long.
         model_classes: The class names of a finished model, or its number of outputs. The labels
@@ -56,13 +64,18 @@ def load(
     ((800, 28, 28, 1), ('3', '7'))
     """
     _check_positive(max_side=max_side)
-    listing = list_source(name, dir=dir, path=path, extra=extra, max_side=max_side)
+    table = label_table(labels, file_column, label_column)
+    listing = list_source(name, dir=dir, path=path, extra=extra, max_side=max_side, table=table)
     only_to_test = listing.one_per_class or not len(listing.given.train.labels)
-    labels = None if listing.ordered else numbers(listing.given.classes)
-    if labels and labels[0] >= 0 and len(labels) <= labels[-1] < _MOST_CLASSES:
+    stated = None if listing.ordered else numbers(listing.given.classes)
+    has_gaps = stated and stated[0] >= 0 and len(stated) <= stated[-1] < _MOST_CLASSES
+    if stated and has_gaps and model_classes is None:
         if only_to_test:
-            model_classes = labels[-1] + 1 if model_classes is None else model_classes
-        elif model_classes is None:
+            model_classes = stated[-1] + 1
+        elif table is not None:
+            match = match_classes(listing, stated[-1] + 1)
+            return listing.filled(listing.divided().relabel(match.labels, match.names), max_side)
+        else:
             _logger.warning(
                 f"For training, the labels {listed(listing.given.classes)} are numbered from 0. "
                 "To keep them for a finished model, pass model_classes."
@@ -74,6 +87,17 @@ def load(
     return listing.filled(part, max_side)
 
 
+def label_table(
+    path: str | Path | None, file_column: str | int | None, label_column: str | int | None
+) -> LabelTable | None:
+    """The table that the settings of `load` describe, if any."""
+    if path is not None:
+        return LabelTable(_existing(path), file_column, label_column)
+    if file_column is not None or label_column is not None:
+        raise ValueError("file_column and label_column are for a table; give its file as labels.")
+    return None
+
+
 def list_source(
     name: str,
     *,
@@ -82,12 +106,15 @@ def list_source(
     extra: bool,
     max_side: int | None,
     limit: int | None = None,
+    table: LabelTable | None = None,
 ) -> Listing:
     """The source that `load` would read. `max_side` and `limit` say how much of it is wanted."""
     if name not in _NAMES:
         raise ValueError(f"Unknown data set {name!r}. Choose from {', '.join(_NAMES)}.")
     if extra and name != "svhn":
         raise ValueError(f"Only svhn has extra images; {name} has none.")
+    if table is not None and name != "folder":
+        raise ValueError(f"A table of labels is for a folder of images, not for {name} data.")
     root = dir or os.environ.get("JAXTILT_DATA") or platformdirs.user_data_path("jaxtilt", False)
     root = Path(root).expanduser()
     if name not in _BY_PATH:
@@ -111,7 +138,9 @@ def list_source(
     path = _existing(path)
     if path.is_dir() != (name == "folder"):
         raise ValueError(f"{name} data needs {_BY_PATH[name]}, and {path} is not one.")
-    return list_npz(path) if name == "npz" else list_folder(path)
+    if name == "npz":
+        return list_npz(path)
+    return list_folder(path) if table is None else list_labelled(path, table)
 
 
 def read_images(

@@ -1,7 +1,6 @@
 """Which output of a finished model stands for each class of a data set."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib.resources import files
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtilt.data.dataset import listed, numbers
+from jaxtilt.data.dataset import listed, numbers, spelling
 from jaxtilt.data.own.listing import Listing
 from jaxtilt.data.public.sources import SOURCES
 
@@ -97,11 +96,11 @@ def match_classes(
 
 def _find(name: str, known: Sequence[str]) -> int | None:
     """The class with this name: exactly, or else in another spelling, or else as a synonym."""
-    spelling = _spelling(name)
+    wanted = spelling(name)
     found = (
         [label for label, other in enumerate(known) if other == name]
-        or [label for label, other in enumerate(known) if _spelling(other) == spelling]
-        or [label for label, other in enumerate(known) if spelling in _synonyms(other)]
+        or [label for label, other in enumerate(known) if spelling(other) == wanted]
+        or [label for label, other in enumerate(known) if wanted in _synonyms(other)]
     )
     if len(found) > 1:
         raise ValueError(
@@ -112,17 +111,9 @@ def _find(name: str, known: Sequence[str]) -> int | None:
 
 
 @lru_cache(maxsize=2**16)
-def _spelling(name: str) -> str:
-    """The same for Ankle boot and ankle_boot, and for 007 and 7."""
-    if number := numbers([name]):
-        return str(number[0])
-    return re.sub(r"[\s_/-]+", "", unicodedata.normalize("NFC", name).casefold())
-
-
-@lru_cache(maxsize=2**16)
 def _synonyms(name: str) -> frozenset[str]:
     """ImageNet's names are lists, as in "tench, Tinca tinca"."""
-    return frozenset(map(_spelling, name.split(",")))
+    return frozenset(map(spelling, name.split(",")))
 
 
 def _imagenet_labels(names: Sequence[str]) -> list[int] | None:

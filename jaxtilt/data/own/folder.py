@@ -1,4 +1,4 @@
-"""The user's own image files, with one subfolder per class."""
+"""The user's own image files, with one subfolder per class or a table of labels."""
 
 import os
 from collections.abc import Sequence
@@ -11,15 +11,12 @@ from jaxtilt.data.dataset import sample_rows
 from jaxtilt.data.errors import reading
 from jaxtilt.data.labelling import as_labels, assemble, positions
 from jaxtilt.data.own.decoding import Picture
+from jaxtilt.data.own.file_names import has_suffix
+from jaxtilt.data.own.label_table import LabelTable, read_labels
 from jaxtilt.data.own.layout import Folder, find_splits
 from jaxtilt.data.own.listing import Listing
 from jaxtilt.data.own.pictures import decode_all
 
-# Pictures that cannot be decoded are listed too, so that they raise an error and do not vanish.
-_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".jp2", ".jxl"),
-)
 _HIDDEN = (".", "__MACOSX", "@eaDir")  # Dot files, and the sidecars of macOS and Synology.
 
 
@@ -34,6 +31,18 @@ def list_folder(root: Path) -> Listing:
         listing = assemble(root.resolve().name, train, test)
     files = [file for split in splits for folder in split.values() for file in folder.files]
     return replace(listing, pictures=_pictures(files))
+
+
+def list_labelled(root: Path, table: LabelTable) -> Listing:
+    """List the pictures under `root`, in the order of their paths, with the table's labels."""
+    with reading(root):
+        files = _list_pictures(root)
+        if not files:
+            raise ValueError("it holds no image files")
+    splits = read_labels(table, [file.relative_to(root) for file in files])
+    train, test = positions([as_labels(np.array(list(split.values()), str)) for split in splits])
+    pictures = _pictures([files[position] for split in splits for position in split])
+    return replace(assemble(root.resolve().name, train, test), pictures=pictures)
 
 
 def read_pictures(path: Path, max_side: int | None, limit: int | None) -> np.ndarray:
@@ -59,6 +68,6 @@ def _list_pictures(folder: Path, ancestors: tuple[Path, ...] = ()) -> list[Path]
             continue
         if entry.is_dir():
             files += _list_pictures(folder / entry.name, (*ancestors, target))
-        elif entry.name.lower().endswith(_SUFFIXES):
+        elif has_suffix(entry.name):
             files.append(folder / entry.name)
     return files

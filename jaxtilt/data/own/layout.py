@@ -43,7 +43,10 @@ def find_splits(root: Folder) -> tuple[Classes, Classes]:
     if len(top) == 1 and _mostly_nested(only := next(iter(top.values()))):
         return find_splits(only) if _branches(only) else (_classes(root), {})
     if not top:
-        raise ValueError("it has no subfolders with images; make one per class")
+        raise ValueError(
+            "it has no subfolders with images; make one per class, or give a table of labels, as "
+            "with data.labels=labels.csv"
+        )
     if all(mentions(name, _SPLITS + UNLABELLED) for name in top):
         raise ValueError(f"the images in {', '.join(top)} need one subfolder per class")
     classes = _without_copies(top)

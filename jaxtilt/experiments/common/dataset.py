@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxtilt import data
 from jaxtilt.checks import integer
-from jaxtilt.data.loading import list_source
+from jaxtilt.data.loading import label_table, list_source
 from jaxtilt.data.own.listing import Listing
 
 _LIMITS = ("hold_out", "max_train", "max_test", "max_side")
@@ -20,6 +20,9 @@ class DataConfig:
       name: a public set, or `npz`, `folder` or `tfds` with `path`.
       dir: the data folder, in place of JAXTILT_DATA.
       path: the .npz file, the folder of images, or the name of the TFDS set.
+      labels: a CSV file with the name and the class, by number or name, of each image in `path`.
+      file_column, label_column: that table's columns, by heading or by number from 1, if they are
+        ambiguous.
       extra: also train on SVHN's extra images.
       classes: keep only these classes, by name or label.
       hold_out: take this many images out of the training set and measure on them instead of the
@@ -32,6 +35,9 @@ class DataConfig:
     name: str
     dir: str | None = None
     path: str | None = None
+    labels: str | None = None
+    file_column: str | int | None = None
+    label_column: str | int | None = None
     extra: bool = False
     classes: tuple[int | str, ...] | None = None
     hold_out: int | None = None
@@ -52,9 +58,14 @@ class DataConfig:
 
     def listing(self) -> Listing:
         """The source, with no picture decoded yet."""
-        source = {"dir": self.dir, "path": self.path}
         return list_source(
-            self.name, **source, extra=self.extra, max_side=self.max_side, limit=self.max_train
+            self.name,
+            dir=self.dir,
+            path=self.path,
+            extra=self.extra,
+            max_side=self.max_side,
+            limit=self.max_train,
+            table=label_table(self.labels, self.file_column, self.label_column),
         )
 
     def read(self, listing: Listing, part: data.Dataset) -> data.Dataset:
