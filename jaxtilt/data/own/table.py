@@ -31,8 +31,8 @@ class Row(NamedTuple):
 def read_rows(path: Path, is_expected: Callable[[str], object]) -> list[Row]:
     """The rows that are not empty.
 
-    Unless a ``sep=`` line states it, the separator is the one that gives the most rows a cell that
-    `is_expected`.
+    Unless a ``sep=`` line states it, the separator is the one that gives the most different cells
+    for which `is_expected` holds.
     """
     if path.suffix.lower() in _WORKBOOKS:
         raise ValueError("it is a workbook; save the sheet as CSV")
@@ -43,11 +43,12 @@ def read_rows(path: Path, is_expected: Callable[[str], object]) -> list[Row]:
     if stated := re.match(r'"?sep=(.)[^\r\n]*(\r\n?|\n)', content, re.IGNORECASE):
         return list(_rows(content[stated.end() :], stated[1]))
 
-    def expected_rows(separator: str) -> int:
+    def expected_cells(separator: str) -> int:
         rows = islice(_rows(content, separator), _TRIED_ROWS)
-        return sum(len(row.cells) > 1 and any(map(is_expected, row.cells)) for row in rows)
+        cells = {cell for row in rows if len(row.cells) > 1 for cell in row.cells}
+        return sum(bool(is_expected(cell)) for cell in cells)
 
-    return list(_rows(content, max(_SEPARATORS, key=expected_rows)))
+    return list(_rows(content, max(_SEPARATORS, key=expected_cells)))
 
 
 def _rows(content: str, separator: str) -> Iterator[Row]:
