@@ -55,6 +55,7 @@ from .pca.basis import Basis as Basis
 from .pca.files import load_basis as load_basis
 from .pca.files import save_basis as save_basis
 from .pca.fitting import fit_pca as fit_pca
+from .report import load_results as load_results
 from .tilting.binary import mirror_image as mirror_image
 from .tilting.binary import tilt_binary as tilt_binary
 from .tilting.layer import tilt as tilt

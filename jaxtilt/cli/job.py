@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -85,21 +85,20 @@ def _run(composed: DictConfig, in_sweep: bool) -> None:
         **_environment(),
         "seconds": round(time.perf_counter() - started, 1),
     }
-    (folder.write if in_sweep else deliver)(out, result, provenance)
+    result = dataclasses.replace(result, provenance={**result.provenance, **provenance})
+    (folder.write if in_sweep else deliver)(out, result)
 
 
 def _settings_of(experiment: str) -> Settings:
     return prepare(compose("config", [f"experiment={experiment}"]))[1]
 
 
-def deliver(
-    out: Path, result: Result, provenance: Mapping[str, object], jobs: Sequence[Path] = ()
-) -> None:
+def deliver(out: Path, result: Result, jobs: Sequence[Path] = ()) -> None:
     """Prints a result and writes it. A closed pipe or a full disk costs only one of the two."""
     try:
         terminal.show(result)
     finally:
-        moved_to = folder.write(out, result, provenance, jobs)
+        moved_to = folder.write(out, result, jobs)
     terminal.point_to(out, moved_to)
 
 

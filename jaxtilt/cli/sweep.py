@@ -19,6 +19,7 @@ from jaxtilt.cli import placement
 from jaxtilt.cli.arguments import as_typed
 from jaxtilt.cli.errors import short_errors
 from jaxtilt.cli.job import deliver, prepare
+from jaxtilt.report import load_results
 from jaxtilt.report.output import folder, records
 from jaxtilt.report.sweep import combine
 
@@ -51,9 +52,9 @@ class Sweep(Callback):
             out, staging = Path(config.out), Path(config.hydra.sweep.dir)
             jobs = sorted(staging.glob(f"*/{records.RESULTS}"), key=_order)
             if jobs:
-                documents = {path.parent.name: records.read(path) for path in jobs}
+                results = {path.parent.name: load_results(path) for path in jobs}
                 swept = [key.lstrip("+") for key in as_typed(_choices(config))]
-                deliver(out, *combine(documents, swept), [path.parent for path in jobs])
+                deliver(out, combine(results, swept), [path.parent for path in jobs])
             shutil.rmtree(staging)
 
 

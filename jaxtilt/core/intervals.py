@@ -1,10 +1,14 @@
-"""Bootstrap confidence intervals, as columns of a row."""
+"""Confidence intervals, as columns of a row."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Mapping
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 RESAMPLES = 1000
+NORMAL_QUANTILE = NormalDist().inv_cdf(0.975)
 
 
 def with_interval(
@@ -26,3 +30,27 @@ def with_interval(
     # Without interpolation, which would turn a pair of infinite values into NaN.
     low, high = np.quantile(values, [0.025, 0.975], method="inverted_cdf")
     return {name: float(value), f"{name}_low": float(low), f"{name}_high": float(high)}
+
+
+def with_share_intervals(rows: Iterable[Mapping[str, Any]], **images: int) -> list[dict[str, Any]]:
+    """The rows, with Wilson's 95% interval for each named column: a share of that many images.
+
+    Unlike the bootstrap's, it needs no results for each image, and has a width at 0% and 100%.
+
+    >>> (row,) = with_share_intervals([{"accuracy": 0.9}], accuracy=100)
+    >>> round(row["accuracy_low"], 4), round(row["accuracy_high"], 4)
+    (0.8256, 0.9448)
+    """
+
+    def bounds(name: str, share: float) -> dict[str, float]:
+        pull = NORMAL_QUANTILE**2 / images[name]
+        middle = (share + pull / 2) / (1 + pull)
+        half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+        return {f"{name}_low": max(middle - half, 0), f"{name}_high": min(middle + half, 1)}
+
+    widened = [dict(row) for row in rows]
+    for row in widened:
+        for name in images:
+            if row.get(name) is not None:
+                row |= bounds(name, float(row[name]))
+    return widened

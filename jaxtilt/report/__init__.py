@@ -1,12 +1,14 @@
-"""What an experiment returns. The modules beside this one draw and write it."""
+"""What an experiment returns, and what a finished run opens as."""
 
 from jaxtilt.report.figures import Bars, Curve, Curves, Figure, HeatMap, Histogram, ImageGrid
-from jaxtilt.report.result import Published, Result, Row
+from jaxtilt.report.output.loading import load_results
+from jaxtilt.report.result import Failure, Published, Result, Row
 
 __all__ = [
     "Bars",
     "Curve",
     "Curves",
+    "Failure",
     "Figure",
     "HeatMap",
     "Histogram",
@@ -14,4 +16,5 @@ __all__ = [
     "Published",
     "Result",
     "Row",
+    "load_results",
 ]

@@ -1,11 +1,15 @@
 """Descriptions of figures. They hold data only; `jaxtilt.report.drawing` draws them."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+# A heat map is drawn with at most this many cells along a side.
+MOST_CELLS = 200
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,8 @@ class Curve:
     Attributes:
       low, high: the edges of a shaded band, such as a confidence interval.
       style: `points` marks every value, `line` and `dashed` mark none, `steps` is a staircase.
+      left, right: the ends of error bars along x. With them, `low` and `high` are bars too.
+      notes: a few characters beside each point.
     """
 
     label: str
@@ -23,6 +29,9 @@ class Curve:
     low: ArrayLike | None = None
     high: ArrayLike | None = None
     style: Literal["points", "line", "dashed", "steps"] = "points"
+    left: ArrayLike | None = None
+    right: ArrayLike | None = None
+    notes: Sequence[str] = ()
 
     @classmethod
     def through(cls, label: str, rows: Sequence[Mapping[str, Any]], x: str, y: str) -> Self:
@@ -44,12 +53,17 @@ class Curves:
     log_x: bool = False
     log_y: bool = False
     percent: bool = False
+    percent_x: bool = False
     levels: Mapping[str, float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bars:
-    """Grouped bars: each series has one value per category."""
+    """Grouped bars: each series has one value per category.
+
+    Attributes:
+      errors: for a series, the low ends of its error bars and then the high ends.
+    """
 
     categories: Sequence[str]
     series: Mapping[str, ArrayLike]
@@ -57,6 +71,7 @@ class Bars:
     title: str = ""
     log_y: bool = False
     percent: bool = False
+    errors: Mapping[str, ArrayLike] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +94,8 @@ class HeatMap:
       log: colour by the logarithm; the values must not be negative.
       limits: the ends of the colour scale, to share it between panels.
       box: `(first row, first column, rows, columns)` of a block to outline in red.
+      deviations: a spread to show under each cell's value.
+      shape: the matrix's rows and columns, if `values` holds only the means of its blocks.
     """
 
     values: ArrayLike
@@ -91,6 +108,20 @@ class HeatMap:
     percent: bool = False
     limits: tuple[float, float] | None = None
     box: tuple[int, int, int, int] | None = None
+    deviations: ArrayLike | None = None
+    shape: tuple[int, int] | None = None
+
+    def coarse(self) -> Self:
+        """The map as it is drawn. Cells much smaller than a pixel would only show as noise."""
+        if max(np.shape(self.values)) <= MOST_CELLS or (self.x_ticks and self.y_ticks):
+            return self
+        values = np.asarray(self.values, np.float32)
+        height, width = values.shape
+        for axis, size in enumerate((height, width)):
+            starts = np.arange(0, size, math.ceil(size / MOST_CELLS))
+            counts = np.expand_dims(np.diff(starts, append=size), 1 - axis)
+            values = np.add.reduceat(values, starts, axis) / counts.astype(np.float32)
+        return replace(self, values=values, shape=(height, width))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +148,7 @@ Panel = Curves | Bars | Histogram | HeatMap | ImageGrid
 
 @dataclass(frozen=True)
 class Figure:
-    """Panels side by side, `columns` to a row, saved as `<name>.png`."""
+    """Panels side by side, `columns` to a row, saved as `<name>.png`. `<name>.pdf` stacks them."""
 
     name: str
     caption: str

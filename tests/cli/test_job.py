@@ -16,12 +16,13 @@ from jaxtilt.cli.catalogue import options
 def test_a_run_writes_the_documented_files(toy, capsys):
     results = toy("tilt.k=[2,1e-4]", "tilt.d=3")
     assert [row["product"] for row in results["rows"]] == [6, 3 * 1e-4]
-    assert (results["format"], results["experiment"]) == (1, "lab.toy")
+    assert (results["format"], results["experiment"]) == (2, "lab.toy")
     assert results["config"]["tilt"] == {"k": [2, 1e-4], "d": 3}
     assert results["config"]["data"]["hold_out"] is None
     assert results["versions"]["jax"] == jax.__version__
     assert results["device"]["count"] == jax.device_count()
-    assert set(results["files"]) == {"results.json", "results.csv", "report.html", "d3.txt"}
+    tables = {"results.json", "results.csv", "summary.csv", "summary.tex"}
+    assert set(results["files"]) == tables | {"report.html", "d3.txt"}
     assert {path.name for path in Path("out").glob("[!.]*")} == set(results["files"])
     with Path("out/results.csv").open(newline="") as file:
         assert [float(row["k"]) for row in csv.DictReader(file)] == [2, 1e-4]

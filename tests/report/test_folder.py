@@ -7,8 +7,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from jaxtilt.report import Curve, Curves, Figure, Published, Result
-from jaxtilt.report.output import folder, records, terminal
+from jaxtilt.report import Curve, Curves, Figure, Published, Result, load_results
+from jaxtilt.report.output import folder, terminal
 
 RUN = {
     "experiment": "toy",
@@ -23,7 +23,7 @@ RUN = {
 def result(tag, **fields):
     files = {f"{tag}.txt": lambda path: path.write_text(tag)}
     defaults = {"title": tag, "summary": tag, "threat_model": tag, "rows": [{"tag": tag}]}
-    return Result(**{**defaults, "files": files, **fields})
+    return Result(**{**defaults, "files": files, "provenance": RUN, **fields})
 
 
 def visible(out):
@@ -32,9 +32,9 @@ def visible(out):
 
 def test_a_rerun_keeps_the_old_run_apart_and_other_files_in_place(tmp_path):
     (tmp_path / "notes.png").write_text("mine")
-    assert folder.write(tmp_path, result("old"), RUN) is None
-    earlier = folder.write(tmp_path, result("new"), RUN)
-    fixed = {"results.json", "results.csv", "report.html"}
+    assert folder.write(tmp_path, result("old")) is None
+    earlier = folder.write(tmp_path, result("new"))
+    fixed = {"results.json", "results.csv", "report.html", "summary.csv", "summary.tex"}
     assert visible(tmp_path) == fixed | {"new.txt", "notes.png", "earlier"}
     assert visible(earlier) == fixed | {"old.txt"}
 
@@ -43,7 +43,7 @@ def test_a_rerun_keeps_the_old_run_apart_and_other_files_in_place(tmp_path):
 def test_a_foreign_results_file_is_kept_and_not_obeyed(tmp_path, content):
     (tmp_path / "results.json").write_text(content)
     (tmp_path / "thesis.tex").write_text("mine")
-    earlier = folder.write(tmp_path, result("new"), RUN)
+    earlier = folder.write(tmp_path, result("new"))
     assert (earlier / "results.json").read_text() == content
     assert (tmp_path / "thesis.tex").exists()
 
@@ -52,20 +52,20 @@ def test_a_full_disk_changes_nothing(tmp_path):
     def fail(path):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    folder.write(tmp_path, result("old"), RUN)
+    folder.write(tmp_path, result("old"))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(OSError, match="No space"):
-        folder.write(tmp_path, result("new", files={"big": fail}), RUN)
+        folder.write(tmp_path, result("new", files={"big": fail}))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_runs_sharing_a_folder_all_survive_unmixed(tmp_path):
     tags = list("abcdef")
     with ThreadPoolExecutor(len(tags)) as pool:
-        list(pool.map(lambda tag: folder.write(tmp_path, result(tag), RUN), tags))
+        list(pool.map(lambda tag: folder.write(tmp_path, result(tag)), tags))
     found = []
     for run in [tmp_path, *(tmp_path / "earlier").iterdir()]:
-        tag = records.read(run / "results.json")["title"]
+        tag = load_results(run).title
         assert [path.name for path in run.glob("*.txt")] == [f"{tag}.txt"]
         assert (run / "results.csv").read_text().split() == ["tag", tag]
         found.append(tag)
@@ -74,9 +74,9 @@ def test_runs_sharing_a_folder_all_survive_unmixed(tmp_path):
 
 def test_infinite_numbers_survive_strict_json(tmp_path):
     rows = [{"median": np.float32("inf"), "count": np.int32(3), "name": "inf", "none": None}]
-    folder.write(tmp_path, result("a", rows=rows, labels=["name"]), RUN)
+    folder.write(tmp_path, result("a", rows=rows, labels=["name"]))
     json.loads((tmp_path / "results.json").read_text(), parse_constant=pytest.fail)
-    assert records.read(tmp_path / "results.json")["rows"] == rows
+    assert load_results(tmp_path).rows == rows
 
 
 class Page(HTMLParser):
@@ -103,8 +103,9 @@ def test_names_stay_text(tmp_path, capsys, name):
         rows=[{name: name, "number": -1}],
         figures=[Figure("plot", name, [panel])],
         published=[Published(name, name, name)],
+        provenance={**RUN, "overrides": [name], "config": {name: name}},
     )
-    folder.write(tmp_path, outcome, {**RUN, "overrides": [name], "config": {name: name}})
+    folder.write(tmp_path, outcome)
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert "script" not in page.tags
     assert name in page.text

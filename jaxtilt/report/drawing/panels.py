@@ -16,7 +16,6 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.container import Container
 from numpy.typing import ArrayLike
-from PIL import Image
 
 from jaxtilt.report.drawing import mosaic, ticks
 from jaxtilt.report.figures import Bars, Curves, Figure, HeatMap, Histogram, ImageGrid, Panel
@@ -44,7 +43,6 @@ _LINES: dict[str, dict[str, Any]] = {
     "steps": {"marker": "", "drawstyle": "steps-post"},
 }
 _PLOT_INCHES = (4.2, 3.1)
-_CELLS = 200
 
 
 def png(figure: Figure) -> bytes:
@@ -168,15 +166,14 @@ def _histogram(axes: Axes, panel: Histogram) -> None:
 
 
 def _heat_map(axes: Axes, panel: HeatMap) -> None:
+    panel = panel.coarse()
     values = _finite(panel.values)
+    rows, columns = panel.shape or values.shape
     low, high = panel.limits or (None, None)
     scale = (colors.LogNorm if panel.log else colors.Normalize)(low, high, clip=True)
-    extent = (-0.5, values.shape[1] - 0.5, len(values) - 0.5, -0.5)
-    # Cells much smaller than a pixel would only show as noise, so they are averaged in blocks.
-    coarse = Image.fromarray(values.astype(np.float32))
-    coarse = coarse.reduce((math.ceil(coarse.width / _CELLS), math.ceil(coarse.height / _CELLS)))
+    extent = (-0.5, columns - 0.5, rows - 0.5, -0.5)
     image = axes.imshow(
-        np.asarray(coarse), "Blues", scale, aspect="auto", interpolation="nearest", extent=extent
+        values, "Blues", scale, aspect="auto", interpolation="nearest", extent=extent
     )
     bar = axes.figure.colorbar(image, ax=axes)
     bar.outline.set_visible(False)

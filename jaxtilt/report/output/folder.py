@@ -4,12 +4,12 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
+from jaxtilt.report import overview
 from jaxtilt.report.output import records
 from jaxtilt.report.result import Result
 
@@ -26,13 +26,10 @@ def check_writable(out: Path) -> None:
         raise PermissionError(f"Cannot write to out={out}: {nearest} is read-only.")
 
 
-def write(
-    out: Path, result: Result, provenance: Mapping[str, Any], jobs: Sequence[Path] = ()
-) -> Path | None:
+def write(out: Path, result: Result, jobs: Sequence[Path] = ()) -> Path | None:
     """Writes a run's files aside, then moves them into `out` under a lock.
 
     Args:
-      provenance: what results.json says about the run besides its result.
       jobs: the finished folders of a sweep's jobs, which move into `out` too.
 
     Returns:
@@ -41,19 +38,22 @@ def write(
     from jaxtilt.report.drawing import panels
     from jaxtilt.report.output import page
 
+    result, job_names = overview.completed(result), [job.name for job in jobs]
     pictures = {figure.name: panels.png(figure) for figure in result.figures}
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=out) as name:
         staging = Path(name)
-        for figure_name, picture in pictures.items():
-            (staging / f"{figure_name}.png").write_bytes(picture)
         for file_name, write_file in result.files.items():
             write_file(staging / file_name)
+        for figure_name, picture in pictures.items():
+            (staging / f"{figure_name}.png").write_bytes(picture)
         records.write_csv(staging / "results.csv", result.rows)
-        html = page.render(result, provenance, pictures, [job.name for job in jobs])
+        records.write_csv(staging / "summary.csv", result.over_seeds().rows)
+        (staging / "summary.tex").write_text(result.to_latex(), encoding="ascii")
+        html = page.render(result, pictures, job_names)
         (staging / "report.html").write_text(html, encoding="utf-8")
-        entries = [staging / records.RESULTS, *sorted(staging.iterdir()), *jobs]
-        records.write_json(entries[0], result, provenance, [entry.name for entry in entries])
+        records.write(staging, result, job_names)
+        entries = [*sorted(staging.iterdir(), key=lambda path: path.name != records.RESULTS), *jobs]
         with FileLock(out / LOCK):
             moved_to = _move_aside(out, {entry.name for entry in entries})
             # results.json lists a run's files, so it comes first and leaves last: however the

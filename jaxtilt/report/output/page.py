@@ -3,36 +3,51 @@
 import base64
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jinja2
 import yaml
 
+from jaxtilt.report import seeds, table
 from jaxtilt.report.result import Result
-from jaxtilt.report.table import cells
 
 
-def render(
-    result: Result,
-    provenance: Mapping[str, Any],
-    pictures: Mapping[str, bytes],
-    jobs: Sequence[str],
-) -> str:
+def render(result: Result, pictures: Mapping[str, bytes], jobs: Sequence[str]) -> str:
     """The page for a result, given its figures as PNGs and the names of a sweep's job folders."""
+    run = result.provenance
+    return _template("page.html").render(
+        _content(result, pictures),
+        jobs=jobs,
+        run=run,
+        command=shlex.join(["jaxtilt", *run["overrides"]]),
+        config=yaml.safe_dump(run["config"], sort_keys=False, allow_unicode=True),
+    )
+
+
+def fragment(result: Result, pictures: Mapping[str, bytes]) -> str:
+    """The finding, the table and the figures, to stand within a notebook."""
+    return _template("fragment.html").render(_content(result, pictures))
+
+
+def _content(result: Result, pictures: Mapping[str, bytes]) -> dict[str, object]:
+    shown = seeds.as_shown(result)
+    captions = {figure.name: figure.caption for figure in result.figures}
+    return {
+        "result": result,
+        "shown": table.cells(shown),
+        "every_job": None if shown is result else table.cells(result),
+        "notes": table.notes(shown),
+        "pictures": [
+            (base64.b64encode(png).decode(), captions.get(name, name))
+            for name, png in pictures.items()
+        ],
+    }
+
+
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxtilt.report.output", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    heading, body = cells(result)
-    return environment.get_template("page.html").render(
-        result=result,
-        heading=heading,
-        body=body,
-        pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
-        jobs=jobs,
-        run=provenance,
-        command=shlex.join(["jaxtilt", *provenance["overrides"]]),
-        config=yaml.safe_dump(provenance["config"], sort_keys=False, allow_unicode=True),
-    )
+    return environment.get_template(name)

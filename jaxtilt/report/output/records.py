@@ -1,4 +1,4 @@
-"""results.json and results.csv."""
+"""What a run stores of its result: results.json with its arrays, and tables as CSV."""
 
 import csv
 import dataclasses
@@ -6,45 +6,47 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from jaxtilt.report.result import Result, Row
-from jaxtilt.report.table import columns, plain
+from numpy.typing import ArrayLike
 
-FORMAT = 1
+from jaxtilt.report.output import arrays
+from jaxtilt.report.result import Result
+from jaxtilt.report.rows import Row, columns, plain
+
+FORMAT = 2
 RESULTS = "results.json"
-_NOT_FINITE = ("inf", "-inf", "nan")
+FIGURES = "figures.npz"
+PER_IMAGE = "per_image.npz"
+TEXTS = ("title", "summary", "threat_model")
+COLUMNS = ("labels", "swept", "metrics", "percent", "glossary")
 
 
-def write_json(
-    path: Path, result: Result, provenance: Mapping[str, object], files: list[str]
-) -> None:
-    """Writes strict JSON, which has no infinity: such numbers become "inf", "-inf" or "nan"."""
+def write(folder: Path, result: Result, jobs: Sequence[str] = ()) -> None:
+    """Writes the arrays, and then results.json, which lists the folder's files and the `jobs`.
+
+    Strict JSON has no infinity, so such numbers become "inf", "-inf" or "nan".
+    """
+    drawn: dict[str, ArrayLike] = {}
+    figures = arrays.encoded(result.figures, drawn)
+    for name, content in ((FIGURES, drawn), (PER_IMAGE, result.per_image)):
+        if content:
+            arrays.write(folder / name, content)
     document = {
         "format": FORMAT,
-        **provenance,
-        "title": result.title,
-        "summary": result.summary,
-        "threat_model": result.threat_model,
+        **result.provenance,
+        **{name: getattr(result, name) for name in TEXTS},
         "reused": result.reused,
         "rows": result.rows,
-        "columns": {
-            name: getattr(result, name) for name in ("labels", "metrics", "percent", "glossary")
-        },
+        "columns": {name: getattr(result, name) for name in COLUMNS},
         "published": [dataclasses.asdict(item) for item in result.published],
-        "files": files,
+        "quantities": result.quantities,
+        "failures": [dataclasses.asdict(failure) for failure in result.failures],
+        "jobs": jobs,
+        "files": [RESULTS, *sorted({path.name for path in folder.iterdir()} - {RESULTS}), *jobs],
+        "figures": figures,
     }
     text = json.dumps(_strict(document), indent=2, ensure_ascii=False, allow_nan=False)
-    path.write_text(text + "\n", encoding="utf-8")
-
-
-def read(path: Path) -> dict[str, Any]:
-    """Reads a results.json, with the rows' infinite numbers as floats again."""
-    document: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
-    labels = document["columns"]["labels"]
-    for row in document["rows"]:
-        row |= {k: float(v) for k, v in row.items() if v in _NOT_FINITE and k not in labels}
-    return document
+    (folder / RESULTS).write_text(text + "\n", encoding="utf-8")
 
 
 def write_csv(path: Path, rows: Sequence[Row]) -> None:
