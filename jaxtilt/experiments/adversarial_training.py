@@ -14,7 +14,7 @@ from jaxtilt.attacks.goals import untargeted
 from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.prediction import accuracy
-from jaxtilt.core.intervals import with_interval
+from jaxtilt.core.intervals import with_interval, with_share_intervals
 from jaxtilt.data import Dataset
 from jaxtilt.defences import adversarial_training, trades
 from jaxtilt.evaluation import evaluate
@@ -121,7 +121,9 @@ def run(config: Config) -> Result:
         f"{last['robust_accuracy']:.1%} withstand every attack of `evaluate`.",
         threat_model="The attacker knows the weights, and moves a test image by at most "
         f"{config.epsilon:g} in {config.norm}, within [0, 1]. Any wrong class is a success.",
-        rows=rows,
+        rows=with_share_intervals(
+            rows, accuracy=len(dataset.test.labels), fgsm_accuracy=count, pgd_accuracy=count
+        ),
         labels=["method"],
         metrics=["accuracy", "robust_accuracy"],
         percent=list(_ATTACKS),

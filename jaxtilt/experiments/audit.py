@@ -19,6 +19,7 @@ from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.activations import image_patches
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.prediction import predict
+from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.data import Dataset, Split
 from jaxtilt.evaluation import evaluate
 from jaxtilt.experiments.common.bases import fitted_basis
@@ -156,7 +157,7 @@ def run(config: Config) -> Result:
         f"audit has no clean copy of the model, only {len(dataset.train.images)} images of "
         f"{dataset.name} to learn what is natural and {len(test.images)} to measure on. The "
         "distances come from an attacker who knows the model, and any repair or filter.",
-        rows=rows,
+        rows=with_share_intervals(rows, accuracy=len(test.labels)),
         labels=["model"],
         metrics=["gradient_score"],
         percent=["accuracy", "agreement"],
@@ -253,6 +254,7 @@ def _row(
             key, version.classifier, dataset.test.images[chosen], answers[chosen], "l2"
         )
         row["median_l2"] = float(norms.median(outcome.distance))
+        row["failed_searches"] = np.isinf(outcome.distance).sum()
     return row
 
 

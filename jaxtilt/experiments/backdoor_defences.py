@@ -12,6 +12,7 @@ from jaxtilt import backdoor_defences as defences
 from jaxtilt.backdoor_defences import Trigger
 from jaxtilt.backdoors.poisoning import poisoned_count
 from jaxtilt.checks import number
+from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.backdoors import SignalConfig
 from jaxtilt.experiments.common.bases import fitted_basis
@@ -83,6 +84,7 @@ def run(config: Config) -> Result:
         rows += [{"trigger": name, **row} for row in trial.rows()]
         models[f"{name}.safetensors"] = trial.model
 
+    victims = int((dataset.test.labels != target).sum())
     return Result(
         title=f"Backdoor defences on {dataset.name}",
         summary=" ".join(_finding(name, rows) for name in triggers),
@@ -91,7 +93,7 @@ def run(config: Config) -> Result:
         "adds it to inputs. They do not adapt to any defence. The defender has the poisoned "
         f"training set, the model and {len(trusted.labels)} clean images. Spectral signatures is "
         f"also told the target and its poisoned share. Measured on {config.data.measured_on}.",
-        rows=rows,
+        rows=with_share_intervals(rows, accuracy=len(dataset.test.labels), attack_success=victims),
         labels=["trigger", "defence", "stage"],
         metrics=["accuracy", "attack_success"],
         percent=["detected", "false_positives", "accuracy", "attack_success"],

@@ -16,6 +16,7 @@ from jaxtilt.attacks.goals import other_classes, targeted
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import Classifier, scaled
 from jaxtilt.classifiers.prediction import accuracy, predict
+from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.core.progress import progress
 from jaxtilt.data import Dataset, Split
 from jaxtilt.defences import distillation, sensitivity
@@ -123,7 +124,9 @@ def run(config: Config) -> Result:
         f"{len(attacked.labels)} {config.data.measured_on} to a random class other than the "
         f"predicted one. JSMA may change {config.attack.budget} values; the other "
         "attacks look for the smallest change.",
-        rows=rows,
+        rows=with_share_intervals(
+            rows, accuracy=len(dataset.test.labels), jsma=len(attacked.labels)
+        ),
         labels=["model", "temperature"],
         metrics=["accuracy", "jsma", "robustness"],
         percent=["teacher_accuracy", "accuracy", "jsma", "jsma_rescaled"]
@@ -185,12 +188,14 @@ def _measure(
     saliency = jsma(on="probabilities", budget=config.attack.budget)
     plain = distances(saliency)
     rescaled = plain if temperature == 1 else distances(saliency, 1 / temperature)
+    nearest = evaluate(key, classifier, images, predictions, norm="l2").distance
     row = {
         "accuracy": (scores.argmax(-1) == dataset.test.labels).mean(),
         "logit_mean": np.abs(scores).mean(),
         "logit_std": np.abs(scores).std(),
         "sensitivity": np.median(sensitivity(classifier, images)),
-        "robustness": evaluate(key, classifier, images, predictions, norm="l2").distance.mean(),
+        "robustness": nearest.mean(),
+        "failed_searches": np.isinf(nearest).sum(),
         "jsma": np.isfinite(plain).mean(),
         "jsma_rescaled": np.isfinite(rescaled).mean(),
     }

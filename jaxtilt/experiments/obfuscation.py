@@ -18,6 +18,7 @@ from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import Classifier, Randomized
 from jaxtilt.classifiers.prediction import accuracy
 from jaxtilt.core.images import flatten
+from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.core.progress import progress
 from jaxtilt.core.shapes import BatchLogits, Images
 from jaxtilt.data import Dataset, Split
@@ -125,6 +126,7 @@ def run(config: Config) -> Result:
 
     flagged = [name for name, diagnosis in diagnoses.items() if diagnosis.masked]
     text = "\n\n".join(f"{name}: {diagnosis}" for name, diagnosis in diagnoses.items())
+    shares = ["accuracy", "pgd", "frozen_pgd", "evaluate", "countered"]
     return Result(
         title=f"Obfuscated gradients: {subject.name} on {dataset.name}",
         summary=f"Masked gradients were found in: {', '.join(flagged) or 'no model'}. At "
@@ -135,10 +137,10 @@ def run(config: Config) -> Result:
         threat_model="The attacker knows the weights and the defence, but not its random draws, "
         f"and moves an image by at most {config.epsilon:g} in {config.norm}. Success is a wrong "
         "class from the real defended model: for a random one, in most of 15 new draws.",
-        rows=rows,
+        rows=with_share_intervals(rows, **dict.fromkeys(shares, len(attacked.labels))),
         labels=["defence"],
         metrics=["pgd", "countered"],
-        percent=["accuracy", "pgd", "frozen_pgd", "evaluate", "countered"],
+        percent=shares,
         glossary={
             "pgd": "Accuracy under PGD on the textbook cross-entropy. Against a random model, "
             "every step takes a fresh draw, which is already EOT with one sample.",

@@ -15,6 +15,7 @@ from jaxtilt.backdoors.signals import Backdoor
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.adapters import Classifier, preprocessed
 from jaxtilt.classifiers.prediction import predict
+from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.data import Split
 from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.backdoors import PoisonConfig, SignalConfig
@@ -104,6 +105,7 @@ def run(config: Config) -> Result:
         f"signal{n}.safetensors": partial(save_backdoor, backdoor=b)
         for n, b in enumerate(backdoors)
     }
+    victims = int((dataset.test.labels != target).sum())
     return Result(
         title="Training an imperceptible backdoor",
         summary=_summary(rows),
@@ -114,7 +116,7 @@ def run(config: Config) -> Result:
             "At test time they add the same signal to any image, without access to the model, and "
             f"succeed if it is sent to the target. Measured on {config.data.measured_on}."
         ),
-        rows=rows,
+        rows=with_share_intervals(rows, accuracy=len(dataset.test.labels), target_rate=victims),
         labels=["mode", "rate", "signal"],
         metrics=["accuracy", "target_rate"],
         percent=["accuracy", "false_target", "target_rate", "target_rate_8bit"],

@@ -14,6 +14,7 @@ from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.core.batching import chunk_size, map_batches
 from jaxtilt.core.images import as_float, flatten
+from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.core.progress import progress
 from jaxtilt.core.shapes import ImagesLike
 from jaxtilt.data import Dataset, Split
@@ -104,7 +105,9 @@ def run(config: Config) -> Result:
         "before a classifier. They never see or query the classifier. At test time they submit "
         f"a valid {files} steganogram, and succeed if it gets the label of the image hidden in it, "
         "which is of another class than the cover.",
-        rows=rows,
+        rows=with_share_intervals(
+            rows, accuracy=len(dataset.test.labels), secret_rate=len(covers.labels)
+        ),
         labels=["model", "k", "d"],
         metrics=["accuracy", "secret_rate", "secret_db"],
         percent=["accuracy", "agreement", "secret_rate", "secret_rate_plain"],

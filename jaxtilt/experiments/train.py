@@ -6,6 +6,7 @@ from functools import partial
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.files import MODEL_FILE
 from jaxtilt.classifiers.prediction import accuracy
+from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings
@@ -62,7 +63,7 @@ def run(config: Config) -> Result:
         title=f"Training: {config.model.name} on {dataset.name}",
         summary=f"{score:.2%} of the {config.data.measured_on} are classified correctly.",
         threat_model="None: this is ordinary training, and nothing is attacked.",
-        rows=[row],
+        rows=with_share_intervals([row], accuracy=len(dataset.test.labels)),
         labels=["model"],
         metrics=["accuracy"],
         percent=["train_accuracy", "accuracy"],

@@ -72,7 +72,7 @@ def trade_offs(rows: Sequence[Row], x: str, other: str) -> list[Figure]:
             ("median_l2", "median L2", "Distance to the target class"),
         )
     ]
-    caption = f"Accuracy and median distance against {x}. Bands are 95% bootstrap intervals."
+    caption = f"Accuracy and median distance against {x}. Bands are 95% intervals over images."
     return [Figure(f"against_{x}", caption, panels)]
 
 

@@ -87,7 +87,7 @@ class Comparison(NamedTuple):
         """The paper's table, with a row for each attack."""
         return [
             {"attack": name, "norm": one.norm, **summarise(one.distances, seed)}
-            | {"gradients": one.gradients}
+            | {"failed_searches": np.isinf(one.distances).sum(), "gradients": one.gradients}
             for name, one in self.measured.items()
         ]
 

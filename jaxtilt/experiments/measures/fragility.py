@@ -19,7 +19,7 @@ from jaxtilt.classifiers.adapters import Classifier, scaled
 from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.prediction import inverse_temperature, predict
 from jaxtilt.core.images import as_float, to_uint8
-from jaxtilt.core.intervals import with_interval
+from jaxtilt.core.intervals import with_interval, with_share_intervals
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.caching import cached, code_and_devices
 from jaxtilt.experiments.common.model_keys import evaluation_key
@@ -32,6 +32,7 @@ GLOSSARY = {
     "accuracy_change": "Against the original. Brackets hold 95% bootstrap intervals over images.",
     "agreement": "The share of images on which the prediction is the original's.",
     "success_rate": "The share of attacks that reached their target.",
+    "failed_searches": "How many did not.",
     "median_l2": "The median length of the perturbation, for pixels in [0, 1]. A failed attack "
     "counts as infinite.",
     "ratio": "The original's median over this one: how many times more fragile the model is.",
@@ -181,6 +182,7 @@ def columns(model: Fragility, original: Fragility, dataset: Dataset, seed: int) 
         **with_interval("accuracy_change", np.mean, change, seed=seed),
         "agreement": (model.predictions == original.predictions).mean(),
         "success_rate": np.isfinite(model.distances).mean(),
+        "failed_searches": np.isinf(model.distances).sum(),
         **with_interval("median_l2", norms.median, model.distances, seed=seed),
         **with_interval("ratio", ratio, original.distances, model.distances, seed=seed),
     }
@@ -192,7 +194,7 @@ def columns(model: Fragility, original: Fragility, dataset: Dataset, seed: int) 
     if model is original:
         for name in ("accuracy_change", "ratio"):
             row |= {f"{name}_low": None, f"{name}_high": None}
-    return row
+    return with_share_intervals([row], accuracy=len(correct))[0]
 
 
 def finding(original: Row, tilted: Row, measured_on: str) -> str:
