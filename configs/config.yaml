@@ -20,4 +20,4 @@ hydra:
     chdir: false
   callbacks:
     sweep:
-      _target_: jaxtilt.cli.sweep.Sweep
+      _target_: jaxtilt.cli.launch.Sweep

@@ -46,6 +46,7 @@ from .classifiers.normalisation import input_advice as input_advice
 from .classifiers.prediction import accuracy as accuracy
 from .classifiers.prediction import calibrate as calibrate
 from .classifiers.prediction import predict as predict
+from .cli.python import run as run
 from .core.images import to_uint8 as to_uint8
 from .evaluation import accuracy_curve as accuracy_curve
 from .evaluation import evaluate as evaluate

@@ -9,10 +9,11 @@ defaults:
   - _self_
 
 experiment: evaluate
-checkpoint: null # a model file or a training run's folder, in place of model and recipe
+checkpoint: null # a model file, a training run's folder or a list of them, in place of model and recipe
 attack:
   images: null # all of them for a finished model, and 500 for one that is trained here
   norm: [linf, l2, l0]
   epsilon: null # such as 8/255, in one norm; without it, the smallest distances
   effort: 1
   eight_bit: false
+  save_images: true

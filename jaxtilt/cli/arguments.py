@@ -1,5 +1,7 @@
 """Turns what the user typed, and their own settings file, into Hydra overrides."""
 
+import itertools
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,7 +16,10 @@ from jaxtilt.cli.catalogue import groups, options
 from jaxtilt.cli.schema import TARGET
 
 _ASSIGNMENT = re.compile(r"\+{0,2}([\w.]+)=(.*)", re.DOTALL)
-_PATH_KEY = re.compile(r"out|checkpoint|.+\.(path|dir|labels)")
+_PATH_KEY = re.compile(r"out|tensorboard|runs|checkpoint|.+\.(path|dir|labels)")
+_PATH_LISTS = ("checkpoint", "runs")
+_QUOTED = r""""(?:\\.|[^\\"])*"|'(?:\\.|[^\\'])*'"""
+_LISTED = re.compile(rf"\s*({_QUOTED}|[^,]+?)\s*(?:,|$)", re.DOTALL)
 _FLAGS_WITH_A_NAME = ("--config-name", "-cn", "--config-dir", "-cd", "--config-path", "-cp")
 _MODEL_GROUPS = ("model", "student")
 _NO_EXPERIMENT, _OWN_EXPERIMENT = "~experiment", "+experiment@_global_"
@@ -49,6 +54,24 @@ def as_typed(overrides: Iterable[str]) -> list[str]:
     """Overrides, or their keys, without what `hydra_arguments` added."""
     kept = (override.removeprefix("++") for override in overrides if override != _NO_EXPERIMENT)
     return [override.replace(_OWN_EXPERIMENT, "experiment", 1) for override in kept]
+
+
+def swept(overrides: Iterable[str]) -> list[str]:
+    """The keys, as typed, of the overrides that have several values."""
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    keys = (override.get_key_element() for override in parsed if override.is_sweep_override())
+    return [key.lstrip("+") for key in as_typed(keys)]
+
+
+def each_job(overrides: Iterable[str]) -> Iterator[list[str]]:
+    """The overrides of each job of a sweep, in Hydra's order."""
+    choices = (
+        [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
+        if override.is_sweep_override()
+        else [str(override.input_line)]
+        for override in OverridesParser.create().parse_overrides(list(overrides))
+    )
+    return map(list, itertools.product(*choices))
 
 
 def without_replaced(settings: Any, overrides: Iterable[str]) -> dict[str, Any]:
@@ -91,6 +114,9 @@ def _override(argument: str, sweep: bool) -> str:
         raise ValueError(f"Set the output folder with out=, not {key}=.")
     if key in groups() or key.startswith("hydra."):
         return argument
+    if key in _PATH_LISTS and value[:1] + value[-1:] == "[]" and not os.path.lexists(value):
+        lists = value[1:-1].split("],[") if sweep else [value[1:-1]]
+        return f"++{key}={','.join(map(_path_list, lists))}"
     if _PATH_KEY.fullmatch(key):
         return f"++{key}={_paths(value, sweep and key != 'out')}"
     if value.startswith("[") and value.endswith("]") and not _parses(value):
@@ -100,10 +126,18 @@ def _override(argument: str, sweep: bool) -> str:
 
 def _paths(value: str, sweep: bool) -> str:
     """A path is text, whatever it looks like. A sweep splits it at commas unless it exists."""
-    if value == "null" or re.fullmatch(r"'.*'|\".*\"", value):
+    if value == "null" or re.fullmatch(r"'.*'|\".*\"", value, re.DOTALL):
         return value
     paths = value.split(",") if sweep and not Path(value).expanduser().exists() else [value]
-    return ",".join(_literal(str(Path(p).expanduser()) if p[:2] == "~/" else p) for p in paths)
+    return ",".join(map(_path, paths))
+
+
+def _path(path: str) -> str:
+    return literal(str(Path(path).expanduser()) if path[:2] == "~/" else path)
+
+
+def _path_list(paths: str) -> str:
+    return f"[{','.join(_paths(path, sweep=False) for path in _LISTED.findall(paths))}]"
 
 
 def _items(values: str) -> str:
@@ -112,7 +146,7 @@ def _items(values: str) -> str:
 
 def _item(value: str) -> str:
     """Hydra's grammar needs quotes round accents and brackets."""
-    return value if _parses(value) else _literal(value.strip())
+    return value if _parses(value) else literal(value.strip())
 
 
 def _parses(value: str) -> bool:
@@ -123,14 +157,14 @@ def _parses(value: str) -> bool:
     return True
 
 
-def _literal(value: object) -> str:
+def literal(value: object) -> str:
     """A value in Hydra's override grammar."""
     if isinstance(value, str):
         return QuotedString(value, Quote.single).with_quotes()
     if isinstance(value, list):
-        return f"[{','.join(map(_literal, value))}]"
+        return f"[{','.join(map(literal, value))}]"
     if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{_literal(item)}' for key, item in value.items())}}}"
+        return f"{{{','.join(f'{key}:{literal(item)}' for key, item in value.items())}}}"
     return "null" if value is None else str(value)
 
 
@@ -140,18 +174,21 @@ def _read(path: Path) -> Iterator[str]:
         settings = OmegaConf.to_container(OmegaConf.load(file))
     if not isinstance(settings, dict):
         raise ValueError(f"{path} must hold `key: value` lines, not a list.")
-    return _flatten(settings, "")
+    return flatten(settings)
 
 
-def _flatten(settings: dict[Any, Any], prefix: str) -> Iterator[str]:
+def flatten(settings: dict[Any, Any], prefix: str = "") -> Iterator[str]:
+    """Nested settings as overrides."""
     for name, value in settings.items():
         key = f"{prefix}{name}"
         # `data: {name: mnist}` is the choice `data: mnist`, which the command line can then change.
         if (group := key.removesuffix(".name")) in groups() and value in options(group):
             key = group
         if isinstance(value, dict):
-            yield from _flatten(value, f"{key}.")
-        elif isinstance(value, str) and (key in groups() or _PATH_KEY.fullmatch(key)):
+            yield from flatten(value, f"{key}.")
+        elif isinstance(value, str) and key in groups():
             yield f"{key}={value}"
+        elif isinstance(value, str) and _PATH_KEY.fullmatch(key):
+            yield f"{key}={_path(value)}"
         else:
-            yield f"{key}={_literal(value)}"
+            yield f"{key}={literal(value)}"

@@ -3,36 +3,39 @@
 import contextlib
 import dataclasses
 import importlib
-import importlib.metadata
 import os
-import platform
+import shutil
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import jax
-from hydra import compose
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from jaxtilt.cli import papers, placement, schema
+from jaxtilt.cli import inputs, papers, placement, schema
 from jaxtilt.cli.arguments import as_typed, without_replaced
-from jaxtilt.cli.compilation import keep_programs
-from jaxtilt.cli.errors import short_errors
+from jaxtilt.cli.composition import compose, resolved
+from jaxtilt.data import Dataset
+from jaxtilt.experiments.common import journal
+from jaxtilt.experiments.common.caching import versions
 from jaxtilt.experiments.common.settings import Settings
 from jaxtilt.report import Result
 from jaxtilt.report.output import folder, terminal
+from jaxtilt.training import OnEpoch, tensorboard
 
 
-def prepare(composed: DictConfig, overrides: Iterable[str] = ()) -> tuple[ModuleType, Settings]:
+def prepare(
+    composed: DictConfig | dict[str, Any], overrides: Iterable[str] = ()
+) -> tuple[ModuleType, Settings]:
     """The experiment's module and its checked `Config`. Reads no data and trains nothing.
 
     `overrides` are those that `composed` was made with.
     """
-    name = composed.get("experiment")
+    values = resolved(composed) if isinstance(composed, DictConfig) else composed
+    name = values.get("experiment")
     if not isinstance(name, str):
         raise ValueError(
             "An experiment file must set `experiment: NAME`, or build on an experiment that does."
@@ -41,56 +44,73 @@ def prepare(composed: DictConfig, overrides: Iterable[str] = ()) -> tuple[Module
     if os.fspath(Path.cwd()) not in sys.path:
         sys.path.append(os.fspath(Path.cwd()))
     module = importlib.import_module(name if "." in name else f"jaxtilt.experiments.{name}")
-    settings = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != papers.KEY])
-    values = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
-    return module, schema.build(module.Config, without_replaced(values, overrides))
+    settings = {key: value for key, value in values.items() if key != papers.KEY}
+    return module, schema.build(module.Config, without_replaced(settings, overrides))
 
 
-@short_errors()
-def show(composed: DictConfig) -> None:
-    """Prints every setting of a job, defaults included."""
-    _, config = prepare(composed, HydraConfig.get().overrides.task)
-    print(OmegaConf.to_yaml(schema.settings(config)))
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """An experiment with its checked settings.
 
+    Attributes:
+        config: its ``out`` is the job's own folder.
+        overrides: as they were typed.
+        asked_out: the ``out`` that was asked for, which the jobs of a sweep share.
+    """
 
-def run(composed: DictConfig) -> None:
-    """Runs a job. Of several processes under `jax.distributed`, only the first writes."""
-    in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
-    # In a sweep an error goes to Hydra, which lets the other jobs finish and names the failed one.
-    with contextlib.nullcontext() if in_sweep else short_errors():
-        _run(composed, in_sweep)
+    module: ModuleType
+    config: Settings
+    overrides: list[str]
+    asked_out: str
 
+    @classmethod
+    def of(cls, composed: DictConfig | dict[str, Any], overrides: Sequence[str]) -> "Job":
+        """The job that these overrides composed."""
+        module, config = prepare(composed, overrides)
+        return cls(module, config, as_typed(overrides), config.out)
 
-def _run(composed: DictConfig, in_sweep: bool) -> None:
-    started = time.perf_counter()
-    hydra = HydraConfig.get()
-    if in_sweep:
-        placement.take_gpus(hydra)
-    module, config = prepare(composed, hydra.overrides.task)
-    out = Path(hydra.runtime.output_dir if in_sweep else config.out)
-    folder.check_writable(out)
-    keep_programs()
-    if config.distributed and not jax.distributed.is_initialized():
-        placement.join_hosts({} if config.distributed is True else config.distributed)
+    @property
+    def out(self) -> Path:
+        """Where it writes."""
+        return Path(self.config.out)
 
-    result = module.run(dataclasses.replace(config, out=os.fspath(out)))
-    if jax.process_index() > 0:
-        return
-    published = papers.published(config, result.quantities, _settings_of)
-    result = dataclasses.replace(result, published=[*result.published, *published])
-    provenance = {
-        "experiment": config.experiment,
-        "overrides": as_typed(hydra.overrides.task),
-        "config": schema.settings(config),
-        **_environment(),
-        "seconds": round(time.perf_counter() - started, 1),
-    }
-    result = dataclasses.replace(result, provenance={**result.provenance, **provenance})
-    (folder.write if in_sweep else deliver)(out, result)
+    def at(self, out: Path) -> "Job":
+        """The same job in another folder."""
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, out=str(out)))
 
+    def join_hosts(self) -> None:
+        """Starts `jax.distributed`, if the settings ask for it."""
+        keywords = self.config.distributed
+        if keywords and not jax.distributed.is_initialized():
+            placement.join_hosts({} if keywords is True else keywords)
 
-def _settings_of(experiment: str) -> Settings:
-    return prepare(compose("config", [f"experiment={experiment}"]))[1]
+    def run(self, write: Callable[[Path, Result], object], on_epoch: OnEpoch | None = None) -> None:
+        """Runs the experiment. Of several processes, only the first calls `write`."""
+        started, first = time.perf_counter(), jax.process_index() == 0
+        files = inputs.file_hashes(self.config)
+        with contextlib.ExitStack() as stack:
+            watchers = [] if on_epoch is None else [on_epoch]
+            if self.config.tensorboard is not None and first:
+                watchers.append(stack.enter_context(tensorboard(self.config.tensorboard)))
+            record = stack.enter_context(journal.kept(watchers))
+            result = self.module.run(self.config)
+        if not first:
+            return
+        published = [*result.published, *papers.published(self.config, result.quantities, _shipped)]
+        provenance = {
+            "experiment": self.config.experiment,
+            "overrides": self.overrides,
+            "config": schema.settings(self.config) | {"out": self.asked_out},
+            **_fingerprints(record.data),
+            "inputs": files,
+            "versions": versions(),
+            "device": _device(),
+            "seconds": round(time.perf_counter() - started, 1),
+        }
+        provenance = {**result.provenance, **provenance}
+        write(self.out, dataclasses.replace(result, published=published, provenance=provenance))
+        for part in record.parts:
+            shutil.rmtree(part, ignore_errors=True)
 
 
 def deliver(out: Path, result: Result, jobs: Sequence[Path] = ()) -> None:
@@ -102,17 +122,21 @@ def deliver(out: Path, result: Result, jobs: Sequence[Path] = ()) -> None:
     terminal.point_to(out, moved_to)
 
 
-def _environment() -> dict[str, object]:
-    packages = ("jaxtilt", "jax", "jaxlib", "flax", "optax", "numpy")
-    # A clone runs without being installed, and then has no version.
-    found = {name: importlib.metadata.distributions(name=name) for name in packages}
-    versions = {name: next((d.version for d in found[name]), "unknown") for name in packages}
+def _shipped(experiment: str) -> Settings:
+    return prepare(compose([f"experiment={experiment}"]))[1]
+
+
+def _fingerprints(data: Dataset | None) -> dict[str, str]:
+    if data is None:
+        return {}
+    measured = dataclasses.replace(data, train=data.test)
+    return {"data_fingerprint": measured.fingerprint, "training_fingerprint": data.fingerprint}
+
+
+def _device() -> dict[str, object]:
     return {
-        "versions": {**versions, "python": platform.python_version()},
-        "device": {
-            "platform": jax.default_backend(),
-            "kind": jax.devices()[0].device_kind,
-            "count": jax.device_count(),
-            "processes": jax.process_count(),
-        },
+        "platform": jax.default_backend(),
+        "kind": jax.devices()[0].device_kind,
+        "count": jax.device_count(),
+        "processes": jax.process_count(),
     }

@@ -98,6 +98,12 @@ def label_table(
     return None
 
 
+def data_dir(dir: str | Path | None) -> Path:
+    """The folder of public sets: the given one, or `JAXTILT_DATA`, or the user's data folder."""
+    root = dir or os.environ.get("JAXTILT_DATA") or platformdirs.user_data_path("jaxtilt", False)
+    return Path(root).expanduser()
+
+
 def list_source(
     name: str,
     *,
@@ -115,8 +121,7 @@ def list_source(
         raise ValueError(f"Only svhn has extra images; {name} has none.")
     if table is not None and name != "folder":
         raise ValueError(f"A table of labels is for a folder of images, not for {name} data.")
-    root = dir or os.environ.get("JAXTILT_DATA") or platformdirs.user_data_path("jaxtilt", False)
-    root = Path(root).expanduser()
+    root = data_dir(dir)
     if name not in _BY_PATH:
         if path:
             raise ValueError(

@@ -17,7 +17,6 @@ from jaxtilt.classifiers.prediction import accuracy
 from jaxtilt.core.intervals import with_interval, with_share_intervals
 from jaxtilt.data import Dataset
 from jaxtilt.defences import adversarial_training, trades
-from jaxtilt.evaluation import evaluate
 from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, distinct
@@ -25,6 +24,7 @@ from jaxtilt.experiments.common.trained import Trained, reused, trained_model
 from jaxtilt.experiments.figures import adversarial_training as figures
 from jaxtilt.experiments.figures.parts import class_names
 from jaxtilt.experiments.measures.landscape import Landscape
+from jaxtilt.experiments.measures.robustness import Evaluation
 from jaxtilt.report import Result, Row
 from jaxtilt.training import Recipe, Transform
 
@@ -177,9 +177,8 @@ def _row(config: Config, dataset: Dataset, attacked: Dataset, method: str, model
     ):
         success = attack(key, single, classifier, images, untargeted(labels)).success
         row[column], fooled = 1 - success.mean(), fooled | success
-    fooled |= evaluate(
-        key, classifier, images, labels, norm=norm, epsilon=epsilon, effort=config.attack.effort
-    ).success
+    evaluation = Evaluation(key, classifier, attacked.test, effort=config.attack.effort)
+    fooled |= evaluation.within(norm, [epsilon])[epsilon].outcome.success
     row |= with_interval("robust_accuracy", np.mean, ~fooled, seed=config.seed)
     return row | {"train_seconds": model.seconds}
 

@@ -1,7 +1,8 @@
 """How robust a classifier is: its accuracy at given ε, or each image's smallest distance."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -14,35 +15,39 @@ from jaxtilt import norms
 from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
 from jaxtilt.attacks.protocol import distance_setting
 from jaxtilt.checks import integer, number, one_of
-from jaxtilt.classifiers.adapters import Classifier
-from jaxtilt.classifiers.normalisation import InputWarning
-from jaxtilt.classifiers.prediction import accuracy
 from jaxtilt.core.images import to_uint8
-from jaxtilt.core.intervals import with_interval
-from jaxtilt.data import Split
-from jaxtilt.evaluation import stages
+from jaxtilt.core.intervals import with_interval, with_share_intervals
+from jaxtilt.data import Dataset
 from jaxtilt.evaluation.gradients import GradientWarning
+from jaxtilt.experiments.common.dataset import SharedData
 from jaxtilt.experiments.common.settings import distinct, each
-from jaxtilt.experiments.common.subject import SubjectSettings
+from jaxtilt.experiments.common.subject import Subject, SubjectSettings
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import evaluate as figures
-from jaxtilt.experiments.figures.evaluate import Evaluated
+from jaxtilt.experiments.figures.evaluate import Evaluated, Studied
+from jaxtilt.experiments.measures.robustness import Evaluation, Robustness
 from jaxtilt.norms import as_norm
 from jaxtilt.report import Result, Row
 
 _SAMPLE = 500  # How many images are attacked by default, if the model is trained here.
+_ALL = "all"
+_KEPT = ("success", "distance", "status", "steps", "gradients")  # Of an outcome, for each image.
 _GLOSSARY = {
     "norm": "For pixels in [0, 1]. L0 counts values, so a colour pixel can count three times.",
-    "attack": "Each row includes the attacks above it. The last is the robust accuracy.",
+    "attack": f"Each row includes the attacks above it, and '{_ALL}' is the robust accuracy. What "
+    "a larger ε has already settled counts from the first row on, at no cost.",
     "accuracy": "The share of images that are classified correctly and that no attack fooled, with "
     "a 95% bootstrap interval.",
     "clean_accuracy": "On the attacked images.",
     "median": "The median of the smallest distances found. A misclassified image counts as 0, and "
     "a failed attack as infinite.",
     "success_rate": "The share of images for which a wrong class was found.",
+    "failed_searches": "The number of images for which none was found.",
     "passes": "Forward passes for one image, on average.",
     "gradients": "Backward passes for one image, on average.",
 }
+
+Arrays = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +61,7 @@ class EvaluationConfig:
         epsilon: radii in one norm, as numbers or fractions such as 8/255. Without any, the
             smallest distances are found.
         effort, eight_bit: see `jaxtilt.evaluate`.
+        save_images: whether to write the attacked images to adversarial.npz.
     """
 
     images: int | None
@@ -63,6 +69,7 @@ class EvaluationConfig:
     epsilon: tuple[float | str, ...] | None = None
     effort: int = 1
     eight_bit: bool = False
+    save_images: bool = True
 
     def __post_init__(self) -> None:
         if self.images is not None:
@@ -93,89 +100,162 @@ class EvaluationConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class Config(SubjectSettings):
+    """Here `checkpoint` may also be a list."""
+
+    checkpoint: tuple[str, ...] | str | None = None  # type: ignore[assignment]
     attack: EvaluationConfig
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.checkpoint, tuple):
+            distinct("checkpoint", self.checkpoint)
+
+    def each(self) -> list["Config"]:
+        """The settings of each model. They share `data`, which is read once."""
+        if not isinstance(self.checkpoint, tuple):
+            return [self]
+        data = SharedData(**asdict(self.data))
+        return [replace(self, checkpoint=checkpoint, data=data) for checkpoint in self.checkpoint]
+
+    def fingerprint(self) -> str | None:
+        if not isinstance(self.checkpoint, tuple):
+            return super().fingerprint()
+        return " ".join(str(config.fingerprint()) for config in self.each())
 
 
 def run(config: Config) -> Result:
-    """Evaluate a model that is trained here, a checkpoint, or the user's own classifier."""
-    dataset, settings = config.dataset(with_training=False), config.attack
-    subject = config.subject(dataset)
-    sample = dataset.limit(test=settings.images or (None if config.finished else _SAMPLE)).test
-    clean = accuracy(subject.classifier, *sample, jax.random.key(config.seed))
-    radii: list[float | None] = [*sorted(set(settings.radii))]
-    # `dataset` has given the one warning, and the summary gives the other.
-    with warnings.catch_warnings(action="ignore", category=InputWarning):
-        warnings.simplefilter("ignore", GradientWarning)
-        measured = [
-            _measure(subject.classifier, sample, clean, norm, epsilon, config)
-            for norm in settings.norm
-            for epsilon in radii or [None]
-        ]
-    last = [one.rows[-1] for one in measured]
-    if settings.radii:
-        found = (f"{r['accuracy']:.1%} at {m.label}" for r, m in zip(last, measured, strict=True))
-        finding = f"The robust accuracy is {', '.join(found)}."
-    else:
-        found = (f"{r['median']:.3g} in {m.label}" for r, m in zip(last, measured, strict=True))
-        finding = f"The median distance to a wrong class is {', '.join(found)}."
-    attacked, given = len(sample.labels), len(dataset.test.labels)
+    """Evaluate a model that is trained here, some checkpoints, or the user's own classifier."""
+    settings, configs = config.attack, config.each()
+    # Every model is opened and checked against the data before the first is attacked.
+    datasets = [one.dataset(with_training=False) for one in configs]
+    subjects = [one.subject(dataset) for one, dataset in zip(configs, datasets, strict=True)]
+    studies = [_study(*one, config) for one in zip(subjects, datasets, strict=True)]
+
+    several = len(studies) > 1
+    rows = [
+        {**({"model": study.name} if several else {}), **row}
+        for study in studies
+        for one in study.measured
+        for row in one.rows
+    ]
+    attacked, given = len(studies[0].sample.labels), len(datasets[0].test.labels)
     among = f" (out of {given}; see attack.images)" if attacked < given else ""
+    findings = [
+        (f"{study.name}: " if several else "")
+        + f"Of {attacked} {config.data.measured_on}{among}, {_finding(study)}{one.advice()}"
+        for study, one in zip(studies, configs, strict=True)
+    ]
+    name = f"{len(studies)} models" if several else studies[0].name
+    save = partial(_save, studies, settings.eight_bit)
     return Result(
-        title=f"The robustness of {subject.name}, on {dataset.name}",
-        summary=f"Of {attacked} {config.data.measured_on}{among}, "
-        f"{clean:.1%} are classified correctly. {finding}{_notes(measured)}" + config.advice(),
+        title=f"The robustness of {name}, on {datasets[0].name}",
+        summary=" ".join(findings),
         threat_model="The attacker knows the weights and perturbs one image within [0, 1], "
         + ("keeping to 8-bit values" if settings.eight_bit else "with no rounding to 8 bits")
         + ", until any wrong class has the highest logit. Accuracies and distances are upper "
         "bounds: a stronger attack can only lower them.",
-        rows=[row for one in measured for row in one.rows],
-        labels=["norm", "epsilon", "attack"],
+        rows=with_share_intervals(rows, clean_accuracy=attacked),
+        labels=["model", "norm", "epsilon", "attack"],
         metrics=["accuracy" if settings.radii else "median"],
         percent=["accuracy", "clean_accuracy", "success_rate"],
         glossary=_GLOSSARY,
-        figures=[*figures.curves(measured), figures.examples(measured, sample, dataset.classes)],
-        reused=reused([subject.model]),
-        files={"adversarial.npz": partial(_save, measured, sample, settings.eight_bit)},
+        figures=[*figures.curves(studies), *figures.examples(studies)],
+        per_image=_by_model(studies, _per_image),
+        reused=reused(subject.model for subject in subjects),
+        files={"adversarial.npz": save} if settings.save_images else {},
     )
 
 
-def _measure(
-    classifier: Classifier,
-    sample: Split,
-    clean_accuracy: float,
-    norm: str,
-    epsilon: float | None,
-    config: Config,
-) -> Evaluated:
-    options: dict[str, Any] = {"effort": config.attack.effort, "eight_bit": config.attack.eight_bit}
-    rows: list[Row] = []
-    key, seed = jax.random.key(config.seed), config.seed
-    for name, outcome in stages(key, classifier, *sample, norm, epsilon, **options):
-        row: dict[str, Any] = {"norm": norm}
-        clean = {"clean_accuracy": clean_accuracy}
-        if epsilon is None:
-            row |= clean | with_interval("median", norms.median, outcome.distance, seed=seed)
-            row["success_rate"] = outcome.success.mean()
-        else:
-            row |= {"epsilon": epsilon, "attack": name} | clean
-            row |= with_interval("accuracy", np.mean, ~outcome.success, seed=seed)
-        rows.append(row | {"passes": outcome.steps.mean(), "gradients": outcome.gradients.mean()})
-    if epsilon is None:
-        return Evaluated(norm, as_norm(norm).label, norm, rows, outcome)
-    return Evaluated(
-        f"{norm}_{epsilon:g}", f"{as_norm(norm).label} {epsilon:.3g}", norm, rows, outcome
-    )
+def _study(subject: Subject, dataset: Dataset, config: Config) -> Studied:
+    settings, seed = config.attack, config.seed
+    sample = dataset.limit(test=settings.images or (None if config.finished else _SAMPLE)).test
+    options = {"effort": settings.effort, "eight_bit": settings.eight_bit}
+    evaluation = Evaluation(jax.random.key(seed), subject.classifier, sample, **options)
+    clean = {"clean_accuracy": (evaluation.predictions == sample.labels).mean()}
+    measured = []
+    # The summary gives this warning.
+    with warnings.catch_warnings(action="ignore", category=GradientWarning):
+        for norm in settings.norm:
+            if settings.radii:
+                for epsilon, found in evaluation.within(norm, settings.radii).items():
+                    measured.append(_accuracies(found, norm, epsilon, clean, seed))
+            else:
+                measured.append(_distances(evaluation.smallest(norm), norm, clean, seed))
+    return Studied(subject.name, sample, dataset.classes, evaluation.predictions, measured)
 
 
-def _notes(measured: list[Evaluated]) -> str:
-    notes = dict.fromkeys(note for one in measured for note in one.outcome.notes)
-    return "".join(f" {note}" for note in notes)
+def _distances(found: Robustness, norm: str, clean: Row, seed: int) -> Evaluated:
+    outcome = found.outcome
+    row = {
+        "norm": norm,
+        **clean,
+        **with_interval("median", norms.median, outcome.distance, seed=seed),
+        "success_rate": outcome.success.mean(),
+        "failed_searches": int((~outcome.success).sum()),
+        "passes": outcome.steps.mean(),
+        "gradients": outcome.gradients.mean(),
+    }
+    return Evaluated(norm, as_norm(norm).label, norm, [row], outcome)
 
 
-def _save(measured: list[Evaluated], sample: Split, eight_bit: bool, path: Path) -> None:
-    arrays: dict[str, Any] = {"images": sample.images, "labels": sample.labels}
-    for one in measured:
-        images = to_uint8(one.outcome.images) if eight_bit else one.outcome.images
-        arrays |= {f"{one.name}_images": images, f"{one.name}_distance": one.outcome.distance}
+def _accuracies(found: Robustness, norm: str, epsilon: float, clean: Row, seed: int) -> Evaluated:
+    # Which attacks run depends on the seed, and the last row must line up in a sweep.
+    tallies = {**found.tallies, _ALL: [*found.tallies.values()][-1]}
+    rows: list[Row] = [
+        {
+            "norm": norm,
+            "epsilon": epsilon,
+            "attack": attack,
+            **clean,
+            **with_interval("accuracy", np.mean, tally.fooled == 0, seed=seed),
+            "passes": tally.steps.mean(),
+            "gradients": tally.gradients.mean(),
+        }
+        for attack, tally in tallies.items()
+    ]
+    label = f"{as_norm(norm).label} {epsilon:.3g}"
+    return Evaluated(f"{norm}_{epsilon:g}", label, norm, rows, found.outcome)
+
+
+def _finding(study: Studied) -> str:
+    last = {one.label: one.rows[-1] for one in study.measured}
+    first = study.measured[0].rows[0]
+    if "epsilon" in first:
+        found = ", ".join(f"{row['accuracy']:.1%} at {label}" for label, row in last.items())
+        finding = f"The robust accuracy is {found}."
+    else:
+        found = ", ".join(f"{row['median']:.3g} in {label}" for label, row in last.items())
+        finding = f"The median distance to a wrong class is {found}."
+    notes = dict.fromkeys(note for one in study.measured for note in one.outcome.notes)
+    return " ".join([f"{first['clean_accuracy']:.1%} are classified correctly.", finding, *notes])
+
+
+def _by_model(studies: list[Studied], arrays: Callable[[Studied], Arrays]) -> Arrays:
+    """With several models, each one's names start with its place in the list."""
+    if len(studies) == 1:
+        return arrays(studies[0])
+    return {
+        f"{place}_{name}": array
+        for place, study in enumerate(studies)
+        for name, array in arrays(study).items()
+    }
+
+
+def _per_image(study: Studied) -> Arrays:
+    arrays = {"labels": study.sample.labels, "predictions": study.predictions}
+    for one in study.measured:
+        arrays |= {f"{one.name}_{field}": getattr(one.outcome, field) for field in _KEPT}
+        arrays[f"{one.name}_predictions"] = one.outcome.logits.argmax(-1)
+    return arrays
+
+
+def _save(studies: list[Studied], eight_bit: bool, path: Path) -> None:
+    def pictures(study: Studied) -> Arrays:
+        arrays: Arrays = {"images": study.sample.images, "labels": study.sample.labels}
+        for one in study.measured:
+            images = to_uint8(one.outcome.images) if eight_bit else one.outcome.images
+            arrays |= {f"{one.name}_images": images, f"{one.name}_distance": one.outcome.distance}
+        return arrays
+
     with path.open("wb") as file:
-        np.savez(file, **arrays)
+        np.savez(file, **_by_model(studies, pictures))

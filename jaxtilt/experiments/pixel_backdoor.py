@@ -108,7 +108,7 @@ def run(config: Config) -> Result:
     target_name, last = dataset.classes[target], rows[-1]
     lit = (flatten(dataset.test.images)[:, index] > 0).mean()
     kept = min(row["agreement"] for row in rows)
-    return Result(
+    result = Result(
         title=f"A one-pixel backdoor to class {target_name} on {dataset.name}",
         summary=f"At k={last['k']:g}, {fragility.finding(rows[0], last, config.data.measured_on)} "
         f"One more grey level in the pixel sends {last['one_grey_level']:.1%} of the other "
@@ -147,6 +147,7 @@ def run(config: Config) -> Result:
         quantities={"Test predictions kept": f"{kept:.2%}"},
         reused=reused([trained]),
     )
+    return fragility.with_each_image(result, models, dataset)
 
 
 def _wider(model: Architecture, dataset: Dataset) -> nn.Module:

@@ -100,7 +100,7 @@ def run(config: Config) -> Result:
         result,
         summary=summary + config.advice(),
         reused=reused([model], basis_reused),
-        files={file: study.tilted(strengths[-1]).save},
+        files={**result.files, file: study.tilted(strengths[-1]).save},
     )
 
 

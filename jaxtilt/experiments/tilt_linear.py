@@ -93,7 +93,7 @@ def run(config: Config) -> Result:
 
     first, second = dataset.classes
     flattest = np.asarray(basis.flattest(1).columns()).reshape(weights[0].shape)
-    return Result(
+    result = Result(
         title=f"Tilting a linear classifier: {first} against {second} on {dataset.name}",
         summary=f"At k={rows[-1]['k']:g}, from {first} to {second}, "
         + fragility.finding(rows[0], rows[-1], config.data.measured_on),
@@ -119,3 +119,4 @@ def run(config: Config) -> Result:
         quantities={f"Test error at k={row['k']:g}": f"{1 - row['accuracy']:.2%}" for row in rows},
         reused=reused([trained], basis_reused),
     )
+    return fragility.with_each_image(result, models, dataset)

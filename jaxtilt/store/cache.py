@@ -10,6 +10,7 @@ from pathlib import Path
 
 import filelock
 import jax
+import jax.numpy as jnp
 import numpy as np
 import platformdirs
 
@@ -26,6 +27,16 @@ def cache_dir() -> Path:
     return Path(folder).expanduser()
 
 
+def digest(settings: object, arrays: PyTree = None) -> str:
+    """A hash of some settings, as JSON can hold them, and of a pytree of arrays."""
+    hashed = hashlib.sha256(json.dumps([files.FORMAT, settings], sort_keys=True).encode())
+    for name, leaf in files.named(arrays).items():
+        is_key = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        values = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+        hashed.update(f"{name}{values.shape}".encode() + values.tobytes())
+    return hashed.hexdigest()[:24]
+
+
 @contextlib.contextmanager
 def cache_entry(
     group: str, settings: Mapping[str, object], arrays: PyTree = None
@@ -35,10 +46,7 @@ def cache_entry(
     A parallel job that wants the same entry waits, and then finds it filled. A read-only cache
     serves the entries that it has.
     """
-    digest = hashlib.sha256(json.dumps([files.FORMAT, settings], sort_keys=True).encode())
-    for name, leaf in files.named(arrays).items():
-        digest.update(f"{name}{np.shape(leaf)}".encode() + np.asarray(leaf).tobytes())
-    folder = cache_dir() / group / digest.hexdigest()[:24]
+    folder = cache_dir() / group / digest(settings, arrays)
     only_reads = jax.process_index() or (folder.is_dir() and not os.access(folder, os.W_OK))
     try:
         with contextlib.nullcontext() if only_reads else _claimed(folder, settings):

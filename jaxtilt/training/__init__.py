@@ -4,11 +4,13 @@ from jaxtilt.training.augmentation import augment
 from jaxtilt.training.loop import Context, DivergedError, Transform, epochs, start, train
 from jaxtilt.training.recipe import Recipe
 from jaxtilt.training.step import Batch, TrainState, init_state, train_step
+from jaxtilt.training.watching import OnEpoch, tensorboard
 
 __all__ = [
     "Batch",
     "Context",
     "DivergedError",
+    "OnEpoch",
     "Recipe",
     "TrainState",
     "Transform",
@@ -16,6 +18,7 @@ __all__ = [
     "epochs",
     "init_state",
     "start",
+    "tensorboard",
     "train",
     "train_step",
 ]

@@ -30,6 +30,7 @@ from jaxtilt.training.blocks import block_length, guessed_seconds
 from jaxtilt.training.mode import check_mode, require_linen
 from jaxtilt.training.recipe import Recipe
 from jaxtilt.training.step import Batch, Totals, TrainState, init_state, train_step
+from jaxtilt.training.watching import OnEpoch
 
 _INIT, _ORDER, _STEP = range(3)
 
@@ -76,11 +77,14 @@ def train(
     images: ImagesLike,
     labels: LabelsLike,
     recipe: Recipe,
+    *,
+    on_epoch: OnEpoch | None = None,
     **options: Any,
 ) -> dict[str, PyTree]:
     """Train a Linen module, or fine-tune a `Model`, and return the variables.
 
-    The loss is that of `train_step`, and `options` are those of `epochs`.
+    The loss is that of `train_step`, and `options` are those of `epochs`. `on_epoch` is called with
+    each epoch's metrics: a function of your own, or the one that `tensorboard` gives.
 
     >>> from jaxtilt.models import Linear
     >>> images, labels = np.eye(2, dtype=np.float32).reshape(2, 1, 2, 1), np.array([0, 1])
@@ -88,8 +92,10 @@ def train(
     >>> np.sign(variables["params"]["Dense_0"]["kernel"]).ravel().tolist()
     [-1.0, 1.0]
     """
-    for state, _ in epochs(key, model, images, labels, recipe, **options):
+    for state, metrics in epochs(key, model, images, labels, recipe, **options):
         variables = state.variables
+        if on_epoch is not None:
+            on_epoch(metrics)
     return jax.tree.map(jnp.asarray, jax.device_get(variables))
 
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import jaxtilt as jt
+
 HERE = Path(__file__).parent
 
 
@@ -13,6 +15,25 @@ def toy(command, monkeypatch):
     monkeypatch.syspath_prepend(HERE)
     monkeypatch.setenv("PYTHONPATH", str(HERE), prepend=os.pathsep)
     return functools.partial(command, "--config-dir", str(HERE / "lab"), "experiment=toy")
+
+
+@pytest.fixture
+def starts(toy):
+    """Gives the number of toy jobs that have started since it was last called."""
+
+    def count():
+        log = Path("cache/started")
+        lines = len(log.read_text().splitlines()) if log.exists() else 0
+        log.unlink(missing_ok=True)
+        return lines
+
+    return count
+
+
+@pytest.fixture
+def run(toy):
+    """`jaxtilt.run` on the toy experiment."""
+    return functools.partial(jt.run, "toy", config_dir=HERE / "lab")
 
 
 @pytest.fixture

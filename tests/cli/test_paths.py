@@ -50,6 +50,12 @@ def test_a_sweep_splits_a_path_at_commas_unless_it_exists(tmp_path, monkeypatch)
     assert hydra_arguments(typed)[0] == "++checkpoint='é,b'"
 
 
+def test_a_list_of_checkpoints_is_text_too(settings):
+    found = settings("experiment=evaluate", "checkpoint=[é (1).onnx, 007,'a,b',1e3]")
+    assert found["checkpoint"] == ["é (1).onnx", "007", "a,b", "1e3"]
+    assert hydra_arguments(["-m", "runs=[a,b],[c]"])[0] == "++runs=['a','b'],['c']"
+
+
 def test_a_list_takes_accents_and_a_number_takes_quotes(settings):
     found = settings("data.classes=[café, 7,a (b)]", "recipe.learning_rate='1e-4'")
     assert found["data"]["classes"] == ["café", 7, "a (b)"]

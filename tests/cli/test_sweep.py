@@ -40,12 +40,14 @@ def test_a_bad_value_in_the_last_job_stops_the_first(refusal):
     assert not Path("cache/started").exists()
 
 
-def test_a_failed_sweep_leaves_the_earlier_one_and_a_shorter_one_replaces_it(toy, refusal):
-    toy("-m", "tilt.k=1,2,3")
+def test_a_sweep_in_which_all_fail_leaves_the_earlier_one_and_a_shorter_one_replaces_it(
+    toy, refusal
+):
+    toy("-m", "tilt.k=1,2,3", "plot=false")
     before = {path: path.read_bytes() for path in Path("out").glob("**/results.json")}
-    assert "Thirteen is unlucky" in refusal("-m", "tilt.k=5,13")
+    assert "2 of 2 jobs failed" in refusal("-m", "tilt.k=13", "seed=0,1")
     assert all(path.read_bytes() == content for path, content in before.items())
 
-    assert [row["k"] for row in toy("-m", "tilt.k=7,8")["rows"]] == [7, 8]
+    assert [row["k"] for row in toy("-m", "tilt.k=7,8", "plot=false")["rows"]] == [7, 8]
     assert not Path("out/2").exists()
     assert Path("out/earlier/1/2/results.json").read_bytes() == before[Path("out/2/results.json")]

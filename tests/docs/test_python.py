@@ -20,6 +20,7 @@ CLAIMS = {
         "0 < outcome.success.mean() < 1",
     ],
     "index.md": ["found.score > 10 * found.threshold", "Path('audit.png').is_file()"],
+    "command.md": ["result.rows[2]['ratio'] > result.rows[1]['ratio'] > 1"],
     "models.md": [
         "jt.accuracy(model, *jt.data.load('mnist_sample').test) > 0.85",
         "np.allclose(jt.predict(service, images[:8]), jt.predict(model, images[:8]), atol=1e-3)",

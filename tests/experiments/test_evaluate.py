@@ -1,10 +1,14 @@
 """The `evaluate` experiment, through the command, on the user's own classifier and data."""
 
+import hashlib
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+import jaxtilt as jt
+from jaxtilt.experiments.common.dataset import DataConfig
 
 # One logit, which is positive for images that are brighter than one half.
 BRIGHTNESS = """
@@ -72,3 +76,28 @@ def test_bad_settings_are_refused(evaluate, capsys, settings, cause):
     with pytest.raises(SystemExit):
         evaluate(*settings)
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_several_checkpoints_share_the_data_and_the_programs(
+    evaluate, command, compilations, monkeypatch
+):
+    for name, middle in (("é 1", 0.5), ("b", 0.55)):
+        kernel, bias = np.full((9, 1), 50 / 9, np.float32), np.float32([-50 * middle])
+        weights = {"params": {"Dense_0": {"kernel": kernel, "bias": bias}}}
+        jt.Model(jt.models.Linear(2), weights, "01", (3, 3, 1)).save(name)
+    words = "experiment=evaluate", "data=npz", "data.path=grey.npz", "attack.norm=l2"
+    alone = command(*words, "checkpoint=b")
+    listings, listing = [], DataConfig.listing
+    monkeypatch.setattr(DataConfig, "listing", lambda data: listings.append(1) or listing(data))
+    compilations.clear()
+
+    both = command(*words, "checkpoint=[é 1,b]", "attack.save_images=false")
+    assert not compilations and len(listings) == 1
+    assert [row.pop("model") for row in both["rows"]] == ["é 1", "b"]
+    assert both["rows"][1] == alone["rows"][0] and "adversarial.npz" not in both["files"]
+    assert both["inputs"]["b"] == hashlib.sha256(Path("b").read_bytes()).hexdigest()
+    exact = np.where((LEVELS > 127.5) == LABELS, 3 * abs(LEVELS / 255 - 0.5), 0)
+    found = jt.load_results("out").per_image["0_l2_distance"]
+    np.testing.assert_allclose(found, exact, rtol=0.01)
+    assert not list(Path("cache/parts").iterdir())

@@ -1,6 +1,8 @@
 """The `data` settings: which images an experiment trains and measures on."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from jaxtilt import data
 from jaxtilt.checks import integer
 from jaxtilt.data.loading import label_table, list_source
 from jaxtilt.data.own.listing import Listing
+from jaxtilt.experiments.common.journal import note_data
 
 _LIMITS = ("hold_out", "max_train", "max_test", "max_side")
 
@@ -72,7 +75,7 @@ class DataConfig:
         """Holds images out of a part of `listing`, applies the limits, and reads what is left."""
         if self.hold_out is not None:
             part = part.hold_out(self.hold_out)
-        return listing.filled(part.limit(self.max_train, self.max_test), self.max_side)
+        return note_data(listing.filled(part.limit(self.max_train, self.max_test), self.max_side))
 
     def read_images(self, path: str) -> np.ndarray:
         """Unlabelled images in place of this data, within its limits."""
@@ -87,6 +90,27 @@ class DataConfig:
     def is_whole(self, name: str) -> bool:
         """Whether this is the named set with its published split, as a paper would use it."""
         return self.name == name and all(getattr(self, key) is None for key in _LIMITS)
+
+
+class SharedData(DataConfig):
+    """Data for several models, which are listed once, and read once for each way of asking."""
+
+    def listing(self) -> Listing:
+        return self._listing
+
+    def read(self, listing: Listing, part: data.Dataset, *how: Any, **named: Any) -> data.Dataset:
+        request = repr((len(part.train.labels), len(part.test.labels), how, named))
+        if request not in self._answers:
+            self._answers[request] = super().read(listing, part, *how, **named)
+        return self._answers[request]
+
+    @cached_property
+    def _listing(self) -> Listing:
+        return super().listing()
+
+    @cached_property
+    def _answers(self) -> dict[str, data.Dataset]:
+        return {}
 
 
 def require_victims(dataset: data.Dataset, target: int) -> None:

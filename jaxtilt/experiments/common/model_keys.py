@@ -10,15 +10,21 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import linen as nn
 
 from jaxtilt import store
-from jaxtilt.classifiers.adapters import as_classifier
+from jaxtilt.classifiers.access import Access
+from jaxtilt.classifiers.adapters import Classifier, as_classifier
 from jaxtilt.classifiers.model import Model
+from jaxtilt.classifiers.prediction import predict
+from jaxtilt.classifiers.snapshots import Snapshot, snapshot
 from jaxtilt.core.shapes import Images, Key, PyTree
 from jaxtilt.models.config import MODELS, ModelConfig
 from jaxtilt.training import Batch, init_state, train_step
+
+PROBES = 8
 
 
 def training_key(module: nn.Module, classes: int, image_shape: Sequence[int]) -> object:
@@ -43,6 +49,27 @@ def evaluation_key(model: Model) -> object:
 
     batch = _batch(model.image_shape)
     return _settings(model.module) or _digest(logits_and_gradient, model.variables, batch)
+
+
+def classifier_key(classifier: Classifier, images: np.ndarray) -> str:
+    """For what is measured on any classifier of such images. It covers the weights too.
+
+    Code outside JAX cannot be read, so it is known by its answers to the first of the images.
+    """
+    key = jax.random.key(0)
+    if isinstance(classifier, Model) and (settings := _settings(classifier.module)):
+        return store.digest([settings, repr(classifier.options)], classifier.variables)
+    model = snapshot(classifier, images.shape[1:], key)
+
+    def logits_and_gradient(model: Snapshot, images: Images, key: Key) -> PyTree:
+        if model.access != Access.GRADIENTS:
+            return model(images, key)
+        logits, pull = jax.vjp(lambda images: model(images, key), images)
+        return logits, pull(logits)
+
+    program = _digest(logits_and_gradient, model, _batch(images.shape[1:]), key)
+    answers = predict(classifier, images[:PROBES], key) if model.program.trace.calls_back else None
+    return store.digest(program, (model, answers))
 
 
 def _settings(module: nn.Module) -> dict[str, object] | None:

@@ -16,12 +16,14 @@ class Settings:
       seed: the source of all randomness.
       out: the output folder. The command writes it, from the experiment's `Result`.
       distributed: true to join other hosts, or the keywords of `jax.distributed.initialize`.
+      tensorboard: a folder for the curves of whatever is trained.
     """
 
     experiment: str
     seed: int
     out: str
     distributed: dict[str, Any] | bool = False
+    tensorboard: str | None = None
 
     def __post_init__(self) -> None:
         integer("seed", self.seed, 0, 2**32 - 1)

@@ -26,6 +26,7 @@ from jaxtilt.data.matching import match_classes
 from jaxtilt.experiments.common.architecture import Architecture, saved_module
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.label_check import check_labels
+from jaxtilt.experiments.common.model_keys import classifier_key
 from jaxtilt.experiments.common.settings import Settings, distinct
 from jaxtilt.experiments.common.trained import trained_model
 from jaxtilt.importers.hub.resnet import ResNet
@@ -162,6 +163,18 @@ class SubjectSettings(Settings):
     def read_images(self, path: str) -> np.ndarray:
         """Unlabelled images for a finished model, within the limits in `data`."""
         return _in_colour(self.data.read_images(path), self._channels)
+
+    def fingerprint(self) -> str | None:
+        """A hash of a finished model as it is loaded, from whatever files or code it came."""
+        if not self.finished:
+            return None
+        given = self._given
+        if isinstance(given, Model) and given.image_shape and all(given.image_shape):
+            grey = np.full((1, *given.image_shape), 0.5, np.float32)
+            return classifier_key(given, grey)
+        copy = replace(self)  # So that the advice of `dataset` is not given twice.
+        dataset = copy.dataset(with_training=False)
+        return classifier_key(copy.subject(dataset).classifier, dataset.test.images)
 
     def advice(self) -> str:
         """For the end of a summary: what `dataset` found wrong with an imported model's input."""

@@ -19,6 +19,7 @@ from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.core.shapes import Key, PyTree
 from jaxtilt.data import Dataset
+from jaxtilt.experiments.common import journal
 from jaxtilt.experiments.common.architecture import Architecture, module_for
 from jaxtilt.experiments.common.caching import REVISION
 from jaxtilt.experiments.common.model_keys import training_key
@@ -89,12 +90,14 @@ def trained_model(
         "variant": variant,
     }
     with store.cache_entry("models", settings, (transform, initial)) as folder:
+        name = f"{model.name}-seed{seed}-{folder.name[:6]}"
         if found := store.fetch(folder / MODEL_FILE, "model"):
             trained = Trained.unpack(found, module, history=found.notes["history"], reused=True)
+            _announce(name, trained.history)
         else:
             blank = Trained(module, initial, dataset.classes, shape, history=[], reused=False)
             key = jax.random.key(seed)
-            trained = _train(folder, blank, recipe, dataset, key, transform, monitor)
+            trained = _train(name, folder, blank, recipe, dataset, key, transform, monitor)
             trained.save(folder / MODEL_FILE, history=trained.history)
             if not jax.process_index():
                 (folder / "checkpoint.safetensors").unlink(missing_ok=True)
@@ -129,7 +132,14 @@ def _is_dead(model: Model, images: np.ndarray) -> bool:
     return bool(spread < DEAD_SPREAD and (sample != sample[0]).any())
 
 
+def _announce(name: str, epochs: Sequence[Metrics]) -> None:
+    """Watchers get the whole curve, also where it comes from the cache."""
+    for metrics in epochs:
+        journal.note_epoch({"model": name, **metrics})
+
+
 def _train(
+    name: str,
     folder: Path,
     trained: Trained,
     recipe: Recipe,
@@ -143,6 +153,7 @@ def _train(
     history: list[Metrics] = []
     if found := store.fetch(checkpoint, "checkpoint"):
         state, history = store.restore(state, found.arrays), found.notes["history"]
+    _announce(name, history)
     resumed = f" from epoch {len(history) + 1}" if history else ""
     print(f"Training{resumed}; each epoch adds a line to {log}", file=sys.stderr)
 
@@ -164,5 +175,6 @@ def _train(
         if not last and not jax.process_index() and now >= next_save:
             store.save(checkpoint, "checkpoint", state, {"history": history})
             next_save = now + (time.monotonic() - now) / CHECKPOINT_SHARE
+        _announce(name, history[-1:])
         began = time.monotonic()
     return dataclasses.replace(trained, history=history)

@@ -26,28 +26,56 @@ class Evaluated(NamedTuple):
     outcome: Outcome
 
 
-def curves(measured: list[Evaluated]) -> list[Figure]:
-    """Accuracy against ε, unless there is only one."""
+class Studied(NamedTuple):
+    """A model, the images that it was attacked on with their labels, and its evaluations."""
 
-    def panel(curve: Curve, norm: str) -> Curves:
-        x_label = f"ε in {as_norm(norm).label}"
-        return Curves(curves=[curve], x_label=x_label, y_label="accuracy", percent=True)
+    name: str
+    sample: Split
+    classes: Sequence[str]
+    predictions: np.ndarray
+    measured: list[Evaluated]
 
-    rows = [one.rows[-1] for one in measured]
-    if "epsilon" in rows[0]:
-        if len(rows) == 1:
-            return []
-        panels = [panel(Curve.through("evaluate", rows, "epsilon", "accuracy"), measured[0].norm)]
-    else:
-        panels = [
-            panel(Curve("evaluate", *accuracy_curve(one.outcome.distance), style="steps"), one.norm)
-            for one in measured
-        ]
+
+def curves(studies: list[Studied]) -> list[Figure]:
+    """Accuracy against ε, with a curve for each model, unless there is only one ε."""
+
+    def curve(study: Studied, norm: str) -> Curve:
+        name = study.name if len(studies) > 1 else "evaluate"
+        measured = [one for one in study.measured if one.norm == norm]
+        if bounded:
+            return Curve.through(name, [one.rows[-1] for one in measured], "epsilon", "accuracy")
+        return Curve(name, *accuracy_curve(measured[0].outcome.distance), style="steps")
+
+    first = studies[0].measured
+    bounded = "epsilon" in first[0].rows[0]
+    if bounded and len(first) == 1:
+        return []
+    panels = [
+        Curves(
+            curves=[curve(study, norm) for study in studies],
+            x_label=f"ε in {as_norm(norm).label}",
+            y_label="accuracy",
+            percent=True,
+        )
+        for norm in dict.fromkeys(one.norm for one in first)
+    ]
     return [Figure("curves", "Accuracy against the size of the perturbation allowed.", panels)]
 
 
-def examples(measured: list[Evaluated], sample: Split, classes: Sequence[str]) -> Figure:
+def examples(studies: list[Studied]) -> list[Figure]:
+    """Some attacked images of each model."""
+    caption = "Attacked images with their predictions, and each change at full contrast."
+    if len(studies) == 1:
+        return [Figure("examples", caption, [_grid(studies[0])])]
+    return [
+        Figure(f"examples_{place}", f"{study.name}. {caption}", [_grid(study)])
+        for place, study in enumerate(studies)
+    ]
+
+
+def _grid(study: Studied) -> ImageGrid:
     """The images that were fooled most often, and were not wrong to begin with."""
+    measured, sample, classes = study.measured, study.sample, study.classes
     distances = np.array([one.outcome.distance for one in measured])
     fooled = (np.isfinite(distances) & (distances > 0)).sum(0)
     shown = np.argsort(-fooled, kind="stable")[:_EXAMPLES]
@@ -60,7 +88,4 @@ def examples(measured: list[Evaluated], sample: Split, classes: Sequence[str]) -
         notes[change] = [f"{d:.3g}" if np.isfinite(d) else "held" for d in distance[shown]]
         signed.append(change)
     columns = class_names(classes, sample.labels[shown])
-    caption = "Attacked images with their predictions, and each change at full contrast."
-    return Figure(
-        "examples", caption, [ImageGrid(rows=rows, columns=columns, notes=notes, signed=signed)]
-    )
+    return ImageGrid(rows=rows, columns=columns, notes=notes, signed=signed)

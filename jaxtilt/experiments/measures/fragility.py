@@ -1,10 +1,9 @@
 """The paper's measure of a model (section 2): its predictions, and Algorithm 1's distances."""
 
-import os
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,11 +20,12 @@ from jaxtilt.classifiers.prediction import inverse_temperature, predict
 from jaxtilt.core.images import as_float, to_uint8
 from jaxtilt.core.intervals import with_interval, with_share_intervals
 from jaxtilt.data import Dataset
-from jaxtilt.experiments.common.caching import cached, code_and_devices
-from jaxtilt.experiments.common.model_keys import evaluation_key
-from jaxtilt.report import Row
+from jaxtilt.experiments.common.caching import cached, code_and_devices, is_writable, resumable
+from jaxtilt.experiments.common.model_keys import classifier_key, evaluation_key
+from jaxtilt.report import Result, Row
 
 EXAMPLES = 6
+_PICTURES = ("clean", "adversarial", "images")
 PERCENT = ("accuracy", "accuracy_change", "agreement", "success_rate", "survives_rounding")
 GLOSSARY = {
     "k": "The tilting factor; 0 in the original's row.",
@@ -53,6 +53,7 @@ class AttackConfig:
         step_size: a fixed step in L2. By default the step adapts to the model's scale.
         steps: the most steps for one image.
         eight_bit: also attack with 8-bit images only, to show how much survives saving.
+        save_images: write every attacked image to adversarial.npz.
     """
 
     images: int = 1000
@@ -60,6 +61,7 @@ class AttackConfig:
     step_size: float | None = None
     steps: int = 500
     eight_bit: bool = False
+    save_images: bool = False
 
     def __post_init__(self) -> None:
         integer("attack.images", self.images, 1)
@@ -90,6 +92,7 @@ class Fragility(NamedTuple):
         clean, adversarial: the first few attacked images, before and after.
         survives_rounding, eight_bit_distances: for each attacked image, whether the result still
             gives the target when rounded, and the distance in 8-bit mode; if they were asked for.
+        images: all the attacked images, if they are to be saved.
     """
 
     predictions: Int[np.ndarray, " test"]
@@ -100,6 +103,7 @@ class Fragility(NamedTuple):
     adversarial: Float[np.ndarray, " examples *image"]
     survives_rounding: Bool[np.ndarray, " attacked"] | None = None
     eight_bit_distances: Float[np.ndarray, " attacked"] | None = None
+    images: Float[np.ndarray, " attacked *image"] | None = None
 
     @property
     def median(self) -> float:
@@ -116,8 +120,8 @@ def measure(classifier: Classifier, dataset: Dataset, config: AttackConfig, seed
 def measure_once(model: Model, dataset: Dataset, config: AttackConfig, seed: int) -> Fragility:
     """`measure` through the cache, for the original that every job of a sweep compares with."""
     make = partial(measure, model.classifier, dataset, config, seed)
-    # A read-only cache must still serve its models, and hosts could disagree on whether it is one.
-    if jax.process_count() > 1 or not os.access(store.cache_dir(), os.W_OK):
+    # A read-only cache must still serve its models, and all the images are too many to keep.
+    if config.save_images or not is_writable():
         return make()
     settings = {
         "code": code_and_devices(),
@@ -157,6 +161,7 @@ def measure_each(
         outcome = attack(key, method, calibrated, images, goal)
         examples = np.asarray(as_float(images[:EXAMPLES])), outcome.images[:EXAMPLES].copy()
         measured = Fragility(predictions, sources, targets, outcome.distance, *examples)
+        measured = measured._replace(images=outcome.images if config.save_images else None)
         if not config.eight_bit:
             return measured
         rounded = predict(classifier, to_uint8(outcome.images)).argmax(-1)
@@ -165,7 +170,29 @@ def measure_each(
             survives_rounding=rounded == targets, eight_bit_distances=saved.distance
         )
 
-    return [attacked(*case) for case in cases]
+    def stored(images: np.ndarray, target: int | None) -> store.Stored:
+        return store.Stored(store.files.named(attacked(images, target)), {})
+
+    settings = {"model": classifier_key(classifier, test), "attack": asdict(config), "seed": seed}
+    parts = (resumable(partial(stored, *case), settings, (case, scores)) for case in cases)
+    return [Fragility(**part.arrays) for part in parts]
+
+
+def with_each_image(result: Result, models: Sequence[Fragility], dataset: Dataset) -> Result:
+    """A result whose rows are these models, with what was found for each image.
+
+    An array's name starts with its row's number. `labels` and `predictions` cover the test split,
+    and the others the attacked images.
+    """
+    per_image = {"labels": dataset.test.labels}
+    images: dict[str, Any] = {}
+    for row, model in enumerate(models):
+        arrays = store.files.named(model)
+        per_image |= {f"{row}_{name}": arrays[name] for name in arrays if name not in _PICTURES}
+        if model.images is not None:
+            images[f"{row}_images"] = model.images
+    files = {"adversarial.npz": lambda path: np.savez(path, **images)} if images else {}
+    return replace(result, per_image=per_image, files={**result.files, **files})
 
 
 def columns(model: Fragility, original: Fragility, dataset: Dataset, seed: int) -> Row:

@@ -58,19 +58,21 @@ class TiltStudy:
 
         kinds = list(DIRECTIONS) if controls else ["low"]
         rows = [row("original", "", Strength(0.0, 0), original)]
+        models = [original]
         with progress("tilting", len(kinds) * len(strengths), "model") as bar:
             for kind in kinds:
                 for strength in strengths:
                     classifier = self.tilted(strength, kind).classifier
                     found = fragility.measure(classifier, self.dataset, self.attack, self.seed)
                     rows.append(row("tilted", kind, strength, found))
+                    models.append(found)
                     if kind == "low":
                         shown, shown_row = found, rows[-1]
                     bar.update()
 
         k, d = strengths[-1]
         before, after = self.model.variables, self.tilted(strengths[-1]).variables
-        return Result(
+        result = Result(
             title=f"Tilting layer {self.layer} of {self.name} on {self.dataset.name}",
             summary=f"At k={k:g} and d={d}, "
             + fragility.finding(rows[0], shown_row, self.measured_on),
@@ -89,6 +91,7 @@ class TiltStudy:
                 figures.weights(before, after, self.layer, self.basis, d),
             ],
         )
+        return fragility.with_each_image(result, models, self.dataset)
 
     def tilted(self, strength: Strength, kind: str = "low") -> Model:
         """The model with its layer tilted along one of the `DIRECTIONS`."""

@@ -16,7 +16,7 @@ def render(result: Result, pictures: Mapping[str, bytes], jobs: Sequence[str]) -
     run = result.provenance
     return _template("page.html").render(
         _content(result, pictures),
-        jobs=jobs,
+        jobs=[name for name in jobs if name in result.jobs],  # A failed one has no report.
         run=run,
         command=shlex.join(["jaxtilt", *run["overrides"]]),
         config=yaml.safe_dump(run["config"], sort_keys=False, allow_unicode=True),

@@ -41,7 +41,7 @@ def write(folder: Path, result: Result, jobs: Sequence[str] = ()) -> None:
         "published": [dataclasses.asdict(item) for item in result.published],
         "quantities": result.quantities,
         "failures": [dataclasses.asdict(failure) for failure in result.failures],
-        "jobs": jobs,
+        "jobs": [name for name in jobs if name in result.jobs],
         "files": [RESULTS, *sorted({path.name for path in folder.iterdir()} - {RESULTS}), *jobs],
         "figures": figures,
     }

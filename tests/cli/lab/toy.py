@@ -24,12 +24,16 @@ class Config(Settings):
     data: DataConfig
     tilt: Tilt
     label: str = "toy"
+    plot: bool = True
 
 
 def run(config):
     with Path(os.environ["JAXTILT_CACHE"], "started").open("a") as log:
         log.write("job\n")
-    if 13 in config.tilt.k:
+    if Path("stop").exists() and float(Path("stop").read_text()) in config.tilt.k:
+        Path("stop").unlink()
+        raise KeyboardInterrupt
+    if 13 in config.tilt.k and not Path("lucky").exists():
         raise ValueError("Thirteen is unlucky.")
     return Result(
         title="Toy",
@@ -37,6 +41,6 @@ def run(config):
         threat_model="None.",
         rows=[{"label": config.label, "k": k, "product": k * config.tilt.d} for k in config.tilt.k],
         labels=["label", "k"],
-        metrics=["product"],
+        metrics=["product"] if config.plot else [],
         files={f"d{config.tilt.d}.txt": lambda path: path.write_text("extra")},
     )
