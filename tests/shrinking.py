@@ -28,6 +28,7 @@ BRISK = "recipe.epochs=12 recipe.batch_size=64 recipe.learning_rate=0.03"
 MASKED = f"{LINEAR} attack.images=16 attack.queries=50 defences=saturation epsilon=0.3"
 POISON = f"{QUICK_MLP} poison.rate=0.2 signal.epsilon=3 ratios=[0,1]"
 
+WITHOUT_DATA = {"hide", "reveal"}
 _OVERRIDES = {
     "train": QUICK_MLP,
     "paper/train": f"{MLP} recipe.epochs=30",
@@ -69,7 +70,7 @@ _OVERRIDES = {
 
 def overrides(experiment):
     """The words that shrink a file of configs/experiment."""
-    return f"{FEW} {_OVERRIDES[experiment]}".split()
+    return [] if experiment in WITHOUT_DATA else f"{FEW} {_OVERRIDES[experiment]}".split()
 
 
 def write_data(folder):

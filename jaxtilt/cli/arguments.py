@@ -16,7 +16,9 @@ from jaxtilt.cli.catalogue import groups, options
 from jaxtilt.cli.schema import TARGET
 
 _ASSIGNMENT = re.compile(r"\+{0,2}([\w.]+)=(.*)", re.DOTALL)
-_PATH_KEY = re.compile(r"out|tensorboard|runs|checkpoint|.+\.(path|dir|labels)")
+_PATH_KEY = re.compile(
+    r"out|tensorboard|runs|checkpoint|cover|secret|picture|save_as|key|.+\.(path|dir|labels)"
+)
 _PATH_LISTS = ("checkpoint", "runs")
 _QUOTED = r""""(?:\\.|[^\\"])*"|'(?:\\.|[^\\'])*'"""
 _LISTED = re.compile(rf"\s*({_QUOTED}|[^,]+?)\s*(?:,|$)", re.DOTALL)

@@ -13,7 +13,8 @@ import hydra
 import jax
 import numpy as np
 import pytest
-from shrinking import overrides
+from PIL import Image
+from shrinking import WITHOUT_DATA, overrides
 
 import jaxtilt as jt
 from jaxtilt.cli.arguments import hydra_arguments
@@ -95,6 +96,25 @@ def hides(results):
     original, *_, decoder = results["rows"]
     assert min(original["accuracy"], decoder["accuracy"], decoder["secret_rate"]) > 0.8
     assert decoder["secret_rate_plain"] < 0.1 and decoder["cover_db"] > 40
+
+
+PICTURE = "${oc.env:JAXTILT_DATA}/own/train/"
+
+
+@runs(f"hide cover={PICTURE}0/0.png secret={PICTURE}1/1.png key=007 save_as=sent.webp")
+def hides_a_picture(results):
+    (row,), sent = results["rows"], np.asarray(Image.open("sent.webp"))
+    np.testing.assert_array_equal(Image.open("out/steganogram.png"), sent)
+    secret = np.asarray(Image.open(results["config"]["secret"]), float)
+    error = np.mean((jt.stego.reveal(sent, "007") - secret) ** 2)
+    assert row["secret_db"] == pytest.approx(10 * np.log10(255**2 / error), abs=0.01)
+    assert row["cover_db"] > 34 and row["secret_db"] > 27
+
+
+@runs(f"reveal key=clé picture={Path(__file__).parents[1] / 'stego' / 'hidden.png'}")
+def reveals_a_picture(results):
+    revealed = jt.stego.reveal(np.asarray(Image.open(results["config"]["picture"])), "clé")
+    np.testing.assert_array_equal(Image.open("out/secret.png"), revealed)
 
 
 @runs("audit plant.k=400")
@@ -285,7 +305,7 @@ def test_every_paper_and_twin_has_its_expected_settings():
     assert PAPERS.keys() == papers | TWINS
 
 
-@pytest.mark.parametrize("experiment", options("experiment"))
+@pytest.mark.parametrize("experiment", sorted(set(options("experiment")) - WITHOUT_DATA))
 def test_the_unshrunk_settings_are_right_and_the_model_fits_its_data(experiment, data_folder):
     config = configured([f"experiment={experiment}", f"data.dir={data_folder}"])
     for setting, value in PAPERS.get(experiment, {}).items():

@@ -1,16 +1,19 @@
-"""The figures of `steganogram`, after the paper's Figure 4."""
+"""The figures of `steganogram`, after the paper's Figure 4, and of `hide` and `reveal`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from jaxtilt.core.images import Array
 from jaxtilt.data import Split
+from jaxtilt.data.resizing import shrunk
 from jaxtilt.experiments.figures.parts import class_names
 from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Row
 
 EXAMPLES = 8
+# A user's picture is shown with at most this many pixels a side.
+LONGEST_SIDE = 640
 
 
 class Pictures(NamedTuple):
@@ -38,13 +41,13 @@ def strengths(
         "steganogram": [picture.hidden[0] for picture in pictures],
         "steganogram,\ndecoded": [picture.decoded[0] for picture in pictures],
     }
-    columns = [f"d={row['d']}" for row in rows]
+    columns = [f"k={row['k']:g}\nd={row['d']}" for row in rows]
     return Figure(
         "strengths",
         "As in the paper's Figure 4: one pair of images under decoders of rising strength.",
         [
             ImageGrid(rows=pair, title="The pair", columns=[" "]),
-            ImageGrid(rows=decoders, title=f"Decoders with k={rows[0]['k']:g}", columns=columns),
+            ImageGrid(rows=decoders, title="Decoders", columns=columns),
         ],
     )
 
@@ -76,15 +79,38 @@ def contamination(
     return Figure("contamination", caption, [grid])
 
 
+def survival(rows: Sequence[Row], decoded: Sequence[np.ndarray]) -> Figure:
+    """The first few steganograms, decoded after each channel."""
+    grid = ImageGrid(
+        rows={f"pair {number}": pair for number, pair in enumerate(np.stack(decoded, 1), 1)},
+        columns=[row["channel"].replace(", ", ",\n").replace(" to ", " to\n") for row in rows],
+        notes={"pair 1": [f"{row['secret_db']:.1f} dB" for row in rows]},
+        title="Decoded after saving or resizing",
+    )
+    caption = "What is left of the secrets, with their median PSNR. survival.csv has the figures."
+    return Figure("survival", caption, [grid])
+
+
+def side_by_side(name: str, caption: str, pictures: Mapping[str, np.ndarray]) -> Figure:
+    """Pictures of any sizes under their titles, two to a row."""
+    panels = [
+        ImageGrid(rows={"": shrunk(picture[None], LONGEST_SIDE)}, title=title)
+        for title, picture in pictures.items()
+    ]
+    return Figure(name, caption, panels, columns=2)
+
+
 def against_d(rows: Sequence[Row]) -> Figure:
     """Image quality and the classifier's answers against the strength."""
     original, *decoders = rows
-    factors = list(dict.fromkeys(row["k"] for row in decoders))
+    by_k = {f", k={r['k']:g}": [o for o in decoders if o["k"] == r["k"]] for r in decoders}
+    # Where k was chosen for each d, the decoders make one curve.
+    groups = {"": decoders} if len(by_k) == len(decoders) else by_k
 
     def curves(columns: dict[str, str]) -> list[Curve]:
         return [
-            Curve.through(f"{label}, k={k:g}", [r for r in decoders if r["k"] == k], "d", y)
-            for k in factors
+            Curve.through(label + name, group, "d", y)
+            for name, group in groups.items()
             for y, label in columns.items()
         ]
 

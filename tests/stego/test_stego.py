@@ -82,3 +82,19 @@ def test_bad_arguments_are_named():
         jt.stego.encode(basis, cover, secret[:3], K, D)
     with pytest.raises(ValueError, match="the basis has 144 dimensions"):
         jt.stego.decode(basis, cover[:, :6], K, D)
+
+
+def test_chosen_settings_give_the_wanted_likeness_and_beat_the_papers_falloff():
+    noise = np.random.default_rng(0).standard_normal((240, 12, 12, 1))
+    field = ndimage.gaussian_filter(noise, (0, 1.2, 1.2, 0))
+    images = np.float32(0.5 + 0.08 * field / field.std() + 0.002 * noise[::-1])
+    cover, secret, basis = images[:20], images[20:40], jt.fit_pca(images[40:], separable=True)
+    chosen = jt.stego.choose(basis)
+    hidden = jt.stego.encode(basis, cover, secret)
+    np.testing.assert_array_equal(hidden, jt.stego.encode(basis, cover, secret, *chosen))
+    assert -10 * np.log10(np.mean((hidden - cover) ** 2)) == pytest.approx(35, abs=0.5)
+    assert np.std(jt.stego.decode(basis, hidden) - secret) < 0.2 * np.std(cover - secret)
+
+    papers = jt.stego.choose(basis, d=chosen.d, falloff=1.0)
+    ours, theirs = (np.std(jt.stego.decode(basis, cover, *s) - cover) for s in (chosen, papers))
+    assert ours < theirs and jt.stego.choose(basis, k=K)[::2] == (K, 1.0)

@@ -1,28 +1,20 @@
-"""Steganograms: the identity map, tilted (Tanay et al. 2018, section 4.3).
-
-The decoder leaves natural images almost as they are, and turns a steganogram, which looks like its
-cover, into its secret. Both sides must use the very same basis.
-
-Below, μ is the mean image, pᵢ the i-th leading component, qᵢ the i-th flattest, and
-gᵢ = k σᵢ / σ₁ the gain between them, where σᵢ is the data's deviation along pᵢ.
-"""
+"""Making steganograms that are valid images."""
 
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 from jaxtyping import Bool, Float
 
-from jaxtilt.checks import number, static_integer, traced
-from jaxtilt.classifiers.adapters import Classifier, preprocessed
+from jaxtilt.checks import traced
 from jaxtilt.core.batching import in_chunks
 from jaxtilt.core.images import as_float, checked, flatten, to_uint8
 from jaxtilt.core.shapes import Images, ImagesLike, Scalar
 from jaxtilt.pca.basis import Basis
 from jaxtilt.pca.matrices import Dense, Pairs
-from jaxtilt.tilting.layer import tilt_gains
+from jaxtilt.stego.decoding import weights
+from jaxtilt.stego.strength import completed
 
 # The steps of descent that make up for clipping.
 BOX_STEPS = 12
@@ -37,8 +29,9 @@ def encode(
     basis: Basis,
     cover: ImagesLike,
     secret: ImagesLike,
-    k: float = 450.0,
-    d: int = 1024,
+    k: float | None = None,
+    d: int | None = None,
+    falloff: float | None = None,
     *,
     eight_bit: bool = False,
 ) -> Images:
@@ -50,6 +43,9 @@ def encode(
     clipping. So where it does, the free pixels are moved to make up for the clipped ones. With
     `eight_bit` the result lies on the 8-bit grid, and the errors of rounding are made up for
     likewise.
+
+    With a dense basis, the settings of `Strength` default to the paper's: k=450, d=1024 and
+    falloff=1. With a separable one, `choose` fills them in.
 
     It needs pixels that are free to move. MNIST's flat directions are black pixels, which cannot
     get darker, so little of a secret survives there.
@@ -64,40 +60,10 @@ def encode(
     cover, secret = checked(cover, "cover"), checked(secret, "secret")
     if cover.shape != secret.shape:
         raise ValueError(f"cover and secret differ in shape: {cover.shape} and {secret.shape}")
-    k, d = number("k", k), _checked_d(basis, d)
-    if not traced(k) and k == 0:
+    strength = completed(basis, k, d, falloff)
+    if not traced(strength.k) and strength.k == 0:
         raise ValueError("k must not be 0: such a decoder reads nothing")
-    return _encode(basis, cover, secret, k, d, eight_bit)
-
-
-def decode(basis: Basis, images: ImagesLike, k: float = 450.0, d: int = 1024) -> Images:
-    """Pass images through the decoder, ``x + Σ gᵢ (qᵢ·(x - μ)) pᵢ`` over i ≤ `d`, and clip.
-
-    >>> basis = Basis(jnp.array([0.5, 0.5]), jnp.eye(2), jnp.array([0.1, 0.0]))
-    >>> decode(basis, jnp.array([[0.25, 0.5], [0.25, 0.5625]]), k=8.0, d=1).tolist()
-    [[0.25, 0.5], [0.75, 0.5625]]
-    """
-    return decoder(basis, k, d)(checked(images))
-
-
-def decoder(basis: Basis, k: float = 450.0, d: int = 1024) -> Partial:
-    """`decode` as a function of images alone, with its weights worked out once."""
-    return Partial(_decode, _weights(basis, number("k", k), _checked_d(basis, d)))
-
-
-def contaminate(
-    classifier: Classifier, basis: Basis, k: float = 450.0, d: int = 1024
-) -> Classifier:
-    """The classifier with the decoder before it: a steganogram now gets its secret's label."""
-    return preprocessed(classifier, decoder(basis, k, d))
-
-
-class _Weights(NamedTuple):
-    """The decoder's pᵢ, qᵢ and gᵢ."""
-
-    leading: Basis
-    flattest: Basis
-    gains: Float[jax.Array, " d"]
+    return _encode(basis, cover, secret, *strength, eight_bit)
 
 
 class _Target(NamedTuple):
@@ -115,30 +81,17 @@ class _Target(NamedTuple):
     coordinates: Float[jax.Array, "batch d"]
 
 
-def _checked_d(basis: Basis, d: int) -> int:
-    """`d`, at most half the dimension, so that the first d and the last d components are apart."""
-    return static_integer("d", d, 0, basis.size // 2)
-
-
-@partial(jax.jit, static_argnums=2)
-def _weights(basis: Basis, k: Scalar, d: int) -> _Weights:
-    return _Weights(basis.leading(d), basis.flattest(d), tilt_gains(basis, k, d))
-
-
-@jax.jit
-def _decode(weights: _Weights, images: ImagesLike) -> Images:
-    def decoded(chunk: ImagesLike) -> Images:
-        shift = weights.leading.combine(weights.flattest.project(chunk) * weights.gains[None])
-        return jnp.clip(as_float(chunk) + shift.reshape(chunk.shape), 0, 1)
-
-    return in_chunks(decoded, images)
-
-
-@partial(jax.jit, static_argnums=(4, 5))
+@partial(jax.jit, static_argnums=(4, 6))
 def _encode(
-    basis: Basis, covers: ImagesLike, secrets: ImagesLike, k: Scalar, d: int, eight_bit: bool
+    basis: Basis,
+    covers: ImagesLike,
+    secrets: ImagesLike,
+    k: Scalar,
+    d: int,
+    falloff: Scalar,
+    eight_bit: bool,
 ) -> Images:
-    leading, flattest, gains = _weights(basis, k, d)
+    leading, flattest, gains = weights(basis, k, d, falloff)
     reader = basis.tilted(gains)
 
     def hidden(cover: ImagesLike, secret: ImagesLike) -> Images:
