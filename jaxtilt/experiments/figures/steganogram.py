@@ -1,5 +1,6 @@
 """The figures of `steganogram`, after the paper's Figure 4, and of `hide` and `reveal`."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
@@ -83,7 +84,7 @@ def survival(rows: Sequence[Row], decoded: Sequence[np.ndarray]) -> Figure:
     """The first few steganograms, decoded after each channel."""
     grid = ImageGrid(
         rows={f"pair {number}": pair for number, pair in enumerate(np.stack(decoded, 1), 1)},
-        columns=[row["channel"].replace(", ", ",\n").replace(" to ", " to\n") for row in rows],
+        columns=[textwrap.fill(row["channel"], 13) for row in rows],
         notes={"pair 1": [f"{row['secret_db']:.1f} dB" for row in rows]},
         title="Decoded after saving or resizing",
     )

@@ -9,6 +9,9 @@ from jaxtilt.report.figures import ImageGrid
 
 # Lengths are in widths of one image.
 _CELL_INCHES, _GAP, _NOTE = 0.8, 0.07, 0.24
+DPI = 130
+# Larger images get a dot for each pixel, as long as a row of them is no wider than this.
+_WIDEST_INCHES = 16
 
 
 def inches(grid: ImageGrid) -> tuple[float, float]:
@@ -16,7 +19,9 @@ def inches(grid: ImageGrid) -> tuple[float, float]:
     _, width, height = _layout(grid)
     label = max(len(line) for name in grid.rows for line in name.split("\n"))
     headings = 0.3 * bool(grid.title) + 0.25 * bool(grid.columns)
-    return _CELL_INCHES * width + 0.075 * label + 0.2, _CELL_INCHES * height + headings + 0.1
+    pixels = max(np.shape(images)[2] for images in grid.rows.values())
+    cell = max(_CELL_INCHES, min(pixels / DPI, _WIDEST_INCHES / width))
+    return cell * width + 0.075 * label + 0.2, cell * height + headings + 0.1
 
 
 def draw(axes: Axes, grid: ImageGrid) -> None:

@@ -55,7 +55,9 @@ def png(figure: Figure) -> bytes:
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         # A letter that the font lacks shows as a box, which says as much as a warning would.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        canvas = mpl.figure.Figure((widths.sum(), heights.sum()), dpi=130, layout="constrained")
+        canvas = mpl.figure.Figure(
+            (widths.sum(), heights.sum()), dpi=mosaic.DPI, layout="constrained"
+        )
         grid = canvas.add_gridspec(rows, columns, width_ratios=widths, height_ratios=heights)
         for position, panel in enumerate(figure.panels):
             axes = canvas.add_subplot(grid[position])
