@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -90,3 +91,21 @@ def test_the_users_own_hydra_and_the_rest_are_left_alone(run):
         assert run().folder.name != "theirs"
         assert state() == before
         assert hydra.compose("theirs").when == "theirs"
+
+
+FIRST_CALL = """
+import logging, os, random, sys, warnings
+import jaxtilt as jt
+
+def state():
+    return dict(os.environ), warnings.filters[:], logging.root.handlers[:], random.getstate()
+
+before = state()
+jt.run("toy", config_dir=sys.argv[1])
+assert state() == before
+"""
+
+
+@pytest.mark.slow
+def test_nor_do_the_imports_of_a_first_call_change_anything(run):
+    subprocess.run([sys.executable, "-c", FIRST_CALL, run.keywords["config_dir"]], check=True)
