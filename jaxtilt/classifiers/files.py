@@ -13,12 +13,14 @@ from jaxtilt import store
 from jaxtilt.classifiers.foreign import model_of
 from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.outputs import as_logits
+from jaxtilt.importers.hub import load_pretrained
 from jaxtilt.importers.onnx.importing import import_onnx
 from jaxtilt.importers.onnx.inputs import PerChannel
 from jaxtilt.importers.onnx.reading import TORCH_SUFFIXES
 from jaxtilt.store.files import ONNX, ForeignFileError
 
 MODEL_FILE = "model.safetensors"
+HUB_PREFIX = "hf://"
 # Version 0.1 stored the repair of a user's own module as the second.
 KINDS = ("model", "set of weights")
 
@@ -39,7 +41,8 @@ def load_model(
     and gives. Such an import is checked against onnxruntime, if that is installed.
 
     Args:
-        path: the file or folder.
+        path: the file or folder. ``hf://NAME``, or a folder with a Hub model's files, gives the
+            model of `load_pretrained`.
         module: the Linen or NNX module whose weights the file holds, unless it is a bundled one.
         mean, std: an ONNX file gets ``(images - mean) / std``. One number, or one for each of its
             channels. For one that takes pixels from 0 to 255, give ``std=1 / 255``.
@@ -48,6 +51,16 @@ def load_model(
         channels_first: whether an ONNX file takes an image channel by channel. Only a flat input
             of colour images does not show this: by default it does, unless TensorFlow wrote it.
     """
+    preprocesses = bgr or any(setting is not None for setting in (mean, std, channels_first))
+    if name := hub_name(path):
+        if preprocesses or module is not None:
+            raise ValueError(
+                f"{path} brings its own module and normalisation; leave out mean, std, bgr, "
+                "channels_first and module"
+            )
+        loaded = load_pretrained(name)
+        shape = image_shape or (*loaded.framing.size, len(loaded.module.mean))
+        return Model(*loaded, loaded.classes, shape)
     path = model_file(path)
     stored = None if path.suffix.lower() in (".onnx", *TORCH_SUFFIXES) else _stored(path)
     if stored is None:
@@ -62,7 +75,7 @@ def load_model(
             channels_first=channels_first,
         )
         return model_of(imported)
-    if bgr or any(setting is not None for setting in (mean, std, channels_first)):
+    if preprocesses:
         raise ValueError(
             f"{path} takes images in [0, 1] as they are; mean, std, bgr and channels_first are "
             "for imported models"
@@ -81,6 +94,21 @@ def load_model(
 def load_classifier(path: str | Path, **settings: Any) -> Model:
     """`load_model`, with its `settings`, as a function from images to logits."""
     return load_model(path, **settings).classifier
+
+
+def hub_name(path: str | Path) -> str | None:
+    """What `load_pretrained` takes, if the path stands for a Hub model."""
+    if str(path).startswith(HUB_PREFIX):
+        return str(path).removeprefix(HUB_PREFIX)
+    folder = Path(path).expanduser()
+    if not all((folder / name).is_file() for name in ("config.json", MODEL_FILE)):
+        return None
+    # A training run's folder may have been given a config.json too.
+    try:
+        store.load(folder / MODEL_FILE, *KINDS)
+    except ForeignFileError:
+        return str(folder)
+    return None
 
 
 def model_file(path: str | Path) -> Path:

@@ -19,6 +19,8 @@ from jaxtilt.classifiers import modules
 from jaxtilt.classifiers.layers import LINEAR, Layer, addresses, linear_layer, weight_layers
 from jaxtilt.core import jaxprs
 from jaxtilt.core.shapes import BatchLogits, ImagesLike, PyTree
+from jaxtilt.data.framing import Framing
+from jaxtilt.importers.hub import stored as pretrained
 from jaxtilt.importers.onnx.writing import Origin, write_onnx
 from jaxtilt.models.config import MODELS, ModelConfig
 
@@ -79,6 +81,18 @@ class Model:
         """The module and its weights alone. Those of one architecture share a tree structure."""
         return Model(self.module, self.variables, options=self.options)
 
+    @property
+    def framing(self) -> Framing | None:
+        """How to bring a picture to this model's size, if that is known, for `jaxtilt.data.load`.
+
+        A pretrained model has its own scaling and cropping. Any other takes the picture's centre.
+        """
+        if isinstance(own := getattr(self.module, "framing", None), Framing):
+            return own
+        if len(self.image_shape) != 3:
+            return None
+        return Framing((self.image_shape[0], self.image_shape[1]))
+
     @cached_property
     def layers(self) -> tuple[str, ...]:
         """The names of the dense and 2-D convolution layers, from the input on."""
@@ -115,7 +129,7 @@ class Model:
         weights. Its inputs and outputs stay as they were, so `mean` and `std` are not part of it.
 
         Any other name gives a safetensors file with these JSON `notes`. `load_model` rebuilds a
-        bundled module from that alone, and takes any other as ``module=``.
+        bundled or pretrained module from that alone, and takes any other as ``module=``.
         """
         if Path(path).suffix.lower() == ".onnx":
             if self.origin is None:
@@ -131,12 +145,16 @@ class Model:
             "classes": list(self.classes),
             "image_shape": list(self.image_shape),
         }
+        if described := pretrained.description(self.module):
+            notes["pretrained"] = described
         store.save(path, "model", modules.storable(self.variables), notes)
 
     @classmethod
     def unpack(cls, stored: store.Stored, module: Any = None, **more: Any) -> Self:
         """The model in a file that `save` wrote. One that is not bundled needs its `module`."""
         classes, shape = stored.notes.get("classes", ()), stored.notes.get("image_shape", ())
+        if module is None and "pretrained" in stored.notes:
+            module = pretrained.rebuilt(stored.notes["pretrained"])
         if module is None:
             module = _bundled(stored.notes.get("model"), len(classes))
         return cls(module, modules.restored(module, stored.arrays), classes, shape, **more)

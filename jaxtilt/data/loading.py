@@ -11,6 +11,7 @@ import numpy as np
 import platformdirs
 
 from jaxtilt.data.dataset import Dataset, listed, numbers
+from jaxtilt.data.framing import Framing, Sizing, resized
 from jaxtilt.data.matching import match_classes
 from jaxtilt.data.own.folder import list_folder, list_labelled, read_pictures
 from jaxtilt.data.own.label_table import LabelTable
@@ -35,6 +36,7 @@ def load(
     label_column: str | int | None = None,
     extra: bool = False,
     max_side: int | None = None,
+    framing: Framing | None = None,
     model_classes: int | Sequence[str] | None = None,
 ) -> Dataset:
     """Load a labelled data set into memory.
@@ -51,6 +53,7 @@ def load(
             only needed where it is ambiguous.
         extra: Add SVHN's 531,131 extra images to its training split.
         max_side: Shrink larger images, as they are read, until their longer side is this long.
+        framing: Scale and crop each image for a model instead, as `Model.framing` says.
         model_classes: The class names of a finished model, or its number of outputs. The labels
             are then that model's, and the result has only a test split: the source's own, or else
             all of its images.
@@ -63,7 +66,7 @@ def load(
     >>> digits.train.images.shape, digits.classes
     ((800, 28, 28, 1), ('3', '7'))
     """
-    _check_positive(max_side=max_side)
+    sizing = _sizing(max_side, framing)
     table = label_table(labels, file_column, label_column)
     listing = list_source(name, dir=dir, path=path, extra=extra, max_side=max_side, table=table)
     only_to_test = listing.one_per_class or not len(listing.given.train.labels)
@@ -74,7 +77,7 @@ def load(
             model_classes = stated[-1] + 1
         elif table is not None:
             match = match_classes(listing, stated[-1] + 1)
-            return listing.filled(listing.divided().relabel(match.labels, match.names), max_side)
+            return listing.filled(listing.divided().relabel(match.labels, match.names), sizing)
         else:
             _logger.warning(
                 f"For training, the labels {listed(listing.given.classes)} are numbered from 0. "
@@ -82,9 +85,9 @@ def load(
             )
     if model_classes is not None:
         match = match_classes(listing, model_classes)
-        return listing.filled(listing.for_testing().relabel(match.labels, match.names), max_side)
+        return listing.filled(listing.for_testing().relabel(match.labels, match.names), sizing)
     part = listing.for_testing() if only_to_test else listing.for_training()
-    return listing.filled(part, max_side)
+    return listing.filled(part, sizing)
 
 
 def label_table(
@@ -149,22 +152,35 @@ def list_source(
 
 
 def read_images(
-    path: str | Path, *, max_side: int | None = None, limit: int | None = None
+    path: str | Path,
+    *,
+    max_side: int | None = None,
+    framing: Framing | None = None,
+    limit: int | None = None,
 ) -> np.ndarray:
     """Read unlabelled images from an image file, a folder of them, or an .npz.
 
     Args:
         path: What to read. An .npz gives the images of all of its splits.
-        max_side: As for `load`.
+        max_side, framing: As for `load`.
         limit: Read only a seeded choice of this many images.
 
     Returns:
         Shape (N, H, W, C), as in `Split.images`. Image files give C = 1 if every pixel is grey.
     """
-    _check_positive(max_side=max_side, limit=limit)
+    sizing = _sizing(max_side, framing)
+    _check_positive(limit=limit)
     path = _existing(path)
-    read = read_npz_images if path.suffix.lower() == ".npz" else read_pictures
-    return read(path, max_side, limit)
+    if path.suffix.lower() == ".npz":
+        return resized(read_npz_images(path, max_side, limit), framing)
+    return read_pictures(path, sizing, limit)
+
+
+def _sizing(max_side: int | None, framing: Framing | None) -> Sizing:
+    _check_positive(max_side=max_side)
+    if max_side is not None and framing is not None:
+        raise ValueError("Give either max_side or framing, not both.")
+    return framing or max_side
 
 
 def _check_positive(**values: int | None) -> None:

@@ -82,9 +82,9 @@ def match_classes(
         return matched(labels)._replace(by_number=not listing.public)
     if listing.ordered and max(used) < count:
         return matched(used, assumed=True)
-    for source in SOURCES.values():
-        if len(source.classes) == count and not labels:
-            usual = [_find(name, source.classes) for name in names]
+    for classes in (*(source.classes for source in SOURCES.values()), _imagenet_names()):
+        if len(classes) == count and not labels:
+            usual = [_find(name, classes) for name in names]
             if None not in usual:
                 return matched(usual, assumed=True)
     raise ValueError(
@@ -114,6 +114,11 @@ def _find(name: str, known: Sequence[str]) -> int | None:
 def _synonyms(name: str) -> frozenset[str]:
     """ImageNet's names are lists, as in "tench, Tinca tinca"."""
     return frozenset(map(spelling, name.split(",")))
+
+
+def _imagenet_names() -> list[str]:
+    """WordNet's names for the classes of ILSVRC 2012."""
+    return (files("jaxtilt.data") / "imagenet_names.txt").read_text("utf-8").splitlines()
 
 
 def _imagenet_labels(names: Sequence[str]) -> list[int] | None:

@@ -119,3 +119,8 @@ def test_numbered_pictures_may_leave_the_file_column_open(read):
     with pytest.raises(ValueError, match=r"file names could be in column 1 or column 2"):
         read(table, files)
     assert labels(read(table, files, file_column=2).test) == {0: 2, 1: 0, 2: 1}
+
+
+def test_imagenets_names_serve_a_model_of_1000_nameless_classes(read):
+    data = read("0,Tench\n1,toilet paper\n7,hen\nCafé,goldfish", model_classes=1000)
+    assert labels(data.test) == {0: 0, 1: 999, 2: 8, 3: 1}

@@ -50,7 +50,7 @@ def test_each_class_gets_the_models_label(labels, model, options, expected):
         (["one", "zero"], ("0", "1"), "'one', which is not one"),
         ([0, 1], ("3", "7"), "'0', which is not one"),
         (["crane", "tench"], IMAGENET, "2 or 3"),
-        (["hen", "tench"], 1000, "class_names"),
+        (["hen", "unicorn"], 1000, "class_names"),
         ([1, 10], 10, "0 to 9"),
     ],
 )

@@ -11,7 +11,9 @@ from safetensors.numpy import save_file
 from scipy.special import erf, softmax
 
 import jaxtilt as jt
+from jaxtilt.data import Framing
 from jaxtilt.importers.hub import resnet
+from jaxtilt.importers.hub.framings import processor_framing, timm_framing
 
 IMAGES = np.random.default_rng(1).random((2, 8, 8, 3), np.float32)
 
@@ -179,3 +181,30 @@ def test_faulty_folders_name_their_cause(tmp_path, vit):
 def test_resnet18_from_the_hub():
     variables = jt.load_pretrained("timm/resnet18.a1_in1k").variables
     assert sum(leaf.size for leaf in jax.tree.leaves(variables["params"])) == 11_689_512
+
+
+def test_a_changed_model_opens_again_with_its_names_and_framing(tmp_path, vit):
+    model = jt.load_model(f"hf://{tmp_path}")
+    model.save(tmp_path / "copy.safetensors")
+    for again in (jt.load_model(tmp_path / "copy.safetensors"), jt.load_model(tmp_path)):
+        assert (again.module, again.classes) == (model.module, ("cat", "dog", "emu"))
+        assert again.framing == Framing((8, 8), stretch=True, round_margins=False)
+        assert jax.tree.all(jax.tree.map(np.array_equal, again.variables, model.variables))
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "scaled", "stretch", "resample"),
+    [
+        ("ConvNextFeatureExtractor", {"size": 224, "crop_pct": 0.875}, 256, False, 3),
+        ("ConvNextImageProcessor", {"size": {"shortest_edge": 224}, "resample": 2}, 256, False, 2),
+        ("ViTImageProcessor", {"size": {"height": 224, "width": 224}}, 224, True, 2),
+        ("DeiTImageProcessor", {}, 256, True, 3),
+    ],
+)
+def test_a_processors_own_framing(kind, settings, scaled, stretch, resample):
+    found = processor_framing({"image_processor_type": kind, **settings}, None)
+    assert found == Framing((224, 224), (scaled, scaled), stretch, resample, round_margins=False)
+
+
+def test_timms_own_framing():
+    assert timm_framing({"crop_pct": 0.95}, (224, 224)) == Framing((224, 224), (235, 235), False, 3)

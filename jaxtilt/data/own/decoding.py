@@ -9,6 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from jaxtilt.data.errors import reading
+from jaxtilt.data.framing import Framing, Sizing
 from jaxtilt.data.resizing import FILTER, fitted
 
 WHITE_16 = 2**16 - 1
@@ -35,13 +36,13 @@ class Decoded(NamedTuple):
     peak: int | None
 
 
-def decode(picture: Picture, max_side: int | None, square: bool, white: int) -> Decoded:
+def decode(picture: Picture, sizing: Sizing, square: bool, white: int) -> Decoded:
     """Decode a picture, upright and reduced.
 
     Args:
         picture: What to decode.
-        max_side: Shrink a larger picture until its longer side has this many pixels.
-        square: Scale its central square to `max_side` instead.
+        sizing: A framing, or the length to which a larger picture's longer side is shrunk.
+        square: Scale its central square to that length instead.
         white: The value that stands for white in a 16-bit grey picture.
     """
     name, content = picture
@@ -49,22 +50,34 @@ def decode(picture: Picture, max_side: int | None, square: bool, white: int) -> 
         # Given a path, Pillow maps a grey TIFF into memory, and scrambles it if it is rotated.
         content = content if isinstance(content, bytes) else content.read_bytes()
         with _opened(content) as file:
-            size = (max_side, max_side) if square and max_side else fitted(file.size, max_side)
+            if isinstance(sizing, Framing):
+                size = (max(sizing.size), max(sizing.size))
+            else:
+                size = (sizing, sizing) if square and sizing else fitted(file.size, sizing)
             file.draft(None, (size[0] * _DRAFT_MARGIN, size[1] * _DRAFT_MARGIN))
             stored = file.size
             ImageOps.exif_transpose(file, in_place=True)
             size = size if file.size == stored else size[::-1]
             image, peak = _eight_bit(file, content, white)
             image = _opaque(image)
-            if image.size != size:
+            if isinstance(sizing, Framing):
+                image = sizing.apply(image)
+            elif image.size != size:
                 image = ImageOps.fit(image, size, FILTER) if square else image.resize(size, FILTER)
             image = _in_srgb(image, file.info.get("icc_profile"))
             return Decoded(np.atleast_3d(np.asarray(image)), peak)
 
 
-def _opened(content: bytes) -> Image.Image:
+def stored_size(picture: Picture) -> tuple[int, int]:
+    """A picture's width and height, from its header."""
+    with reading(picture.name), _opened(picture.content) as file:
+        return file.size
+
+
+def _opened(content: Path | bytes) -> Image.Image:
     try:
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        source = io.BytesIO(content) if isinstance(content, bytes) else content
+        image = Image.open(source, formats=_FORMATS)
     except UnidentifiedImageError as error:
         raise ValueError(f"it is damaged, or none of {', '.join(_FORMATS)}") from error
     # Cameras add previews to a JPEG as further frames, which Pillow calls MPO.

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxtilt.data.dataset import sample_rows
 from jaxtilt.data.errors import reading
+from jaxtilt.data.framing import Sizing
 from jaxtilt.data.labelling import as_labels, assemble, positions
 from jaxtilt.data.own.decoding import Picture
 from jaxtilt.data.own.file_names import has_suffix
@@ -35,23 +36,29 @@ def list_folder(root: Path) -> Listing:
 
 def list_labelled(root: Path, table: LabelTable) -> Listing:
     """List the pictures under `root`, in the order of their paths, with the table's labels."""
-    with reading(root):
-        files = _list_pictures(root)
-        if not files:
-            raise ValueError("it holds no image files")
+    files = _some_pictures(root)
     splits = read_labels(table, [file.relative_to(root) for file in files])
     train, test = positions([as_labels(np.array(list(split.values()), str)) for split in splits])
     pictures = _pictures([files[position] for split in splits for position in split])
     return replace(assemble(root.resolve().name, train, test), pictures=pictures)
 
 
-def read_pictures(path: Path, max_side: int | None, limit: int | None) -> np.ndarray:
+def read_pictures(path: Path, sizing: Sizing, limit: int | None) -> np.ndarray:
     """Read one image file, or the images under a folder in the order of their paths."""
-    with reading(path):
-        files = _list_pictures(path) if path.is_dir() else [path]
-        if not files:
-            raise ValueError("it holds no image files")
-    return decode_all(_pictures([files[row] for row in sample_rows(len(files), limit)]), max_side)
+    pictures = pictures_at(path)
+    return decode_all([pictures[row] for row in sample_rows(len(pictures), limit)], sizing)
+
+
+def pictures_at(path: Path) -> list[Picture]:
+    """One image file, or those under a folder."""
+    return _pictures(_some_pictures(path) if path.is_dir() else [path])
+
+
+def _some_pictures(folder: Path) -> list[Path]:
+    with reading(folder):
+        if files := _list_pictures(folder):
+            return files
+        raise ValueError("it holds no image files")
 
 
 def _pictures(files: Sequence[Path]) -> list[Picture]:

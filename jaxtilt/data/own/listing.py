@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxtilt.data.dataset import Dataset, Split, numbers, partition
+from jaxtilt.data.framing import Sizing, resized
 from jaxtilt.data.own.decoding import Picture
 from jaxtilt.data.own.pictures import decode_all
-from jaxtilt.data.resizing import shrunk
 
 _TEST_SHARE = 0.2
 
@@ -54,13 +54,14 @@ class Listing:
     def divided(self, fewest: int = 0) -> Dataset:
         """The source's two splits. If it has only one, a fifth of that is the test split.
 
-        That is raised to `fewest` images, or as near as leaves half of them for training.
+        That is raised to `fewest` images, or as near as leaves half of them for training. Short of
+        that, every class keeps a training image.
         """
         if self._has_both:
             return self.given
         whole = self.for_testing().test
         labels = whole.labels
-        spare = len(labels) - len(np.unique(labels))  # Every class keeps a training image.
+        spare = len(labels) - len(np.unique(labels))
         count = min(max(1, round(_TEST_SHARE * len(labels))), spare or len(labels))
         train, test = partition(whole, max(count, min(fewest, len(labels) // 2)))
         return replace(self.given, train=train, test=test)
@@ -70,14 +71,14 @@ class Listing:
         """Whether it has a single split, in which no class has a second image."""
         return not self._has_both and np.bincount(self.for_testing().test.labels).max() == 1
 
-    def filled(self, part: Dataset, max_side: int | None = None) -> Dataset:
-        """A part of `given` with its pixels, no side of which is longer than `max_side`."""
+    def filled(self, part: Dataset, sizing: Sizing = None) -> Dataset:
+        """A part of `given` with its pixels, brought to `sizing`."""
         if self.pictures:
             order = np.concatenate([part.train.images, part.test.images])
-            images = decode_all([self.pictures[position] for position in order], max_side)
+            images = decode_all([self.pictures[position] for position in order], sizing)
             train, test = np.split(images, [len(part.train.labels)])
         else:
-            train, test = shrunk(part.train.images, max_side), shrunk(part.test.images, max_side)
+            train, test = resized(part.train.images, sizing), resized(part.test.images, sizing)
         return replace(
             part, train=Split(train, part.train.labels), test=Split(test, part.test.labels)
         )

@@ -8,6 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from jaxtilt.core.progress import progress
+from jaxtilt.data.framing import Sizing
 from jaxtilt.data.own.decoding import WHITE_16, Decoded, Picture, decode
 
 MAX_BYTES = 64 * 2**30
@@ -24,21 +26,21 @@ class _MixedSizesError(ValueError):
     pass
 
 
-def decode_all(pictures: Sequence[Picture], max_side: int | None = None) -> np.ndarray:
+def decode_all(pictures: Sequence[Picture], sizing: Sizing = None) -> np.ndarray:
     """Decode pictures to (N, H, W, 3), or to (N, H, W, 1) if every pixel is grey.
 
-    Each is reduced to `max_side` as it is decoded. If their sizes still differ, each gives its
+    Each is brought to `sizing` as it is decoded. If their sizes still differ, each gives its
     central square.
     """
     try:
-        return _at_their_depth(pictures, max_side, square=False)
+        return _at_their_depth(pictures, sizing, square=False)
     except _MixedSizesError:
-        if max_side is None:
+        if sizing is None:
             raise
     _logger.warning(
-        f"The images differ in shape, so each gives its central square, at {max_side}×{max_side}."
+        f"The images differ in shape, so each gives its central square, at {sizing}×{sizing}."
     )
-    return _at_their_depth(pictures, max_side, square=True)
+    return _at_their_depth(pictures, sizing, square=True)
 
 
 def check_size(count: int, height: int, width: int, channels: int) -> None:
@@ -51,16 +53,16 @@ def check_size(count: int, height: int, width: int, channels: int) -> None:
         )
 
 
-def _at_their_depth(pictures: Sequence[Picture], max_side: int | None, square: bool) -> np.ndarray:
+def _at_their_depth(pictures: Sequence[Picture], sizing: Sizing, square: bool) -> np.ndarray:
     """16-bit files often hold fewer bits. The whole set shows how many: one picture may be dark."""
-    read = partial(decode, max_side=max_side, square=square)
-    images, peaks = _stacked(pictures, partial(read, white=WHITE_16), max_side is not None)
+    read = partial(decode, sizing=sizing, square=square)
+    images, peaks = _stacked(pictures, partial(read, white=WHITE_16), sizing is not None)
     peak = max(peaks.values(), default=0)
     if 0 < peak <= 255 or peak in _SENSOR_WHITES:
         white = max(peak, 255)
         _logger.warning(f"The 16-bit images hold values up to {peak}, so {white} is read as white.")
         del images
-        return _stacked(pictures, partial(read, white=white), max_side is not None)[0]
+        return _stacked(pictures, partial(read, white=white), sizing is not None)[0]
     if 0 < peak < _DARK:
         raise ValueError(
             f"The 16-bit images, such as {next(iter(peaks))}, hold no value above {_DARK - 1}, and "
@@ -97,6 +99,9 @@ def _stacked(
 def _each(
     read: Callable[[Picture], Decoded], pictures: Sequence[Picture], threaded: bool
 ) -> Iterator[Decoded]:
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool, progress("reading pictures", len(pictures)) as bar:
         for start in range(0, len(pictures), _AHEAD):
-            yield from (pool.map if threaded else map)(read, pictures[start : start + _AHEAD])
+            for decoded in (pool.map if threaded else map)(read, pictures[start : start + _AHEAD]):
+                yield decoded
+                bar.update()

@@ -1,5 +1,6 @@
 """The `data` settings: which images an experiment trains and measures on."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from jaxtilt.data.own.listing import Listing
 from jaxtilt.experiments.common.journal import note_data
 
 _LIMITS = ("hold_out", "max_train", "max_test", "max_side")
+_MOST_PIXELS = 2**27  # Those of 2,674 pictures at 224×224, which take 400 MB.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +34,8 @@ class DataConfig:
         test set. Use it whenever you choose a setting, such as k, by its result.
       max_train, max_test: keep at most this many images, for quick runs.
       max_side: shrink larger images, in proportion, until their longer side has this many pixels.
-        Pictures of several shapes each give their central square.
+        Pictures of several shapes each give their central square. Without it, a finished model
+        gets a folder's pictures scaled and cropped to its own size.
     """
 
     name: str
@@ -71,15 +74,21 @@ class DataConfig:
             table=label_table(self.labels, self.file_column, self.label_column),
         )
 
-    def read(self, listing: Listing, part: data.Dataset) -> data.Dataset:
+    def read(
+        self, listing: Listing, part: data.Dataset, framing: data.Framing | None = None
+    ) -> data.Dataset:
         """Holds images out of a part of `listing`, applies the limits, and reads what is left."""
         if self.hold_out is not None:
             part = part.hold_out(self.hold_out)
-        return note_data(listing.filled(part.limit(self.max_train, self.max_test), self.max_side))
+        most = self.max_train or (framing and most_photographs(framing))
+        part = part.limit(most, self.max_test)
+        return note_data(listing.filled(part, framing or self.max_side))
 
-    def read_images(self, path: str) -> np.ndarray:
+    def read_images(self, path: str, framing: data.Framing | None = None) -> np.ndarray:
         """Unlabelled images in place of this data, within its limits."""
         limit = self.max_train + self.max_test if self.max_train and self.max_test else None
+        if framing is not None:
+            return data.read_images(path, framing=framing, limit=limit or most_photographs(framing))
         return data.read_images(path, max_side=self.max_side, limit=limit)
 
     @property
@@ -111,6 +120,11 @@ class SharedData(DataConfig):
     @cached_property
     def _answers(self) -> dict[str, data.Dataset]:
         return {}
+
+
+def most_photographs(framing: data.Framing) -> int:
+    """How many pictures are read by default, to fit a basis for a finished model."""
+    return max(_MOST_PIXELS // math.prod(framing.size), 1)
 
 
 def require_victims(dataset: data.Dataset, target: int) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,11 +21,15 @@ from jaxtilt.classifiers.modules import is_module
 from jaxtilt.classifiers.normalisation import input_advice
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.classifiers.snapshots import class_count
-from jaxtilt.data import Dataset, Split
+from jaxtilt.data import Dataset, Framing, Split
 from jaxtilt.data.dataset import listed
 from jaxtilt.data.matching import match_classes
+from jaxtilt.data.own.decoding import Picture
+from jaxtilt.data.own.folder import pictures_at
 from jaxtilt.experiments.common.architecture import Architecture, saved_module
 from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.effort import Effort
+from jaxtilt.experiments.common.framing import framing_for
 from jaxtilt.experiments.common.label_check import check_labels
 from jaxtilt.experiments.common.model_keys import classifier_key
 from jaxtilt.experiments.common.settings import Settings, distinct
@@ -35,7 +40,9 @@ from jaxtilt.importers.onnx.module import ImportedNet
 from jaxtilt.training import Recipe
 
 _CHECKED_IMAGES = 1000  # How many of the model's answers are compared with the labels.
-_FEWEST_TESTED = 16  # If a lone split must be divided. An audit measures on no fewer.
+_CHECKING_PASSES = 32  # What a costly model is charged for each, as other normalisations are tried.
+_FEWEST_CHECKED = 16
+_WANTED_TESTED = 200  # If a lone split must be divided. One image is then half a point.
 _logger = logging.getLogger(__name__)
 
 
@@ -64,7 +71,8 @@ class SubjectSettings(Settings):
     """The base of a `Config` whose experiment works on any classifier.
 
     Attributes:
-        checkpoint: an ONNX file, a model that jaxtilt saved, or the `out` of a training run.
+        checkpoint: an ONNX file, a model that jaxtilt saved, the `out` of a training run, or
+            ``hf://NAME`` for a model on the Hub.
         classifier: `_target_`, the dotted name of a function, and that function's keywords. It
             returns a classifier, a `Model`, an NNX, PyTorch or Keras model, or a pair: a Linen
             module and its variables, or `function(weights, images)` and its weights.
@@ -115,18 +123,21 @@ class SubjectSettings(Settings):
             return self.data.load()
         listing, channels = self.data.listing(), self._channels
         divide = with_training or self.data.hold_out is not None
-        part = listing.divided(_FEWEST_TESTED) if divide else listing.for_testing()
+        part = listing.divided(_WANTED_TESTED) if divide else listing.for_testing()
         if self.data.classes is not None:
             kept = map(part.label, self.data.classes)
             part = part.relabel({label: label for label in kept}, part.classes)
         if not len(part.test.labels) or (divide and not len(part.train.labels)):
             raise ValueError(f"{part.name} has too few images of the classes that are wanted.")
-        dataset = _in_colour_splits(self.data.read(listing, part), channels)
+        framing = self._framing(listing.pictures)
+        dataset = _in_colour_splits(self.data.read(listing, part, framing), channels)
         subject = self._subject(dataset)
         outputs = _outputs(subject, dataset)
         match = match_classes(listing, subject.classes or outputs, self.data.classes)
         dataset = dataset.relabel(match.labels, match.names)
-        images, labels = dataset.limit(test=_CHECKED_IMAGES).test
+        effort = Effort.of(subject.classifier, dataset.test.images.shape[1:])
+        checked = effort.images(_CHECKED_IMAGES, passes=_CHECKING_PASSES, fewest=_FEWEST_CHECKED)
+        images, labels = dataset.limit(test=checked).test
         answers = predict(subject.classifier, images, jax.random.key(self.seed)).argmax(-1)
         check_labels(dataset.name, labels, answers, match)
         if advice := input_advice(subject.classifier, images, labels):
@@ -162,7 +173,9 @@ class SubjectSettings(Settings):
 
     def read_images(self, path: str) -> np.ndarray:
         """Unlabelled images for a finished model, within the limits in `data`."""
-        return _in_colour(self.data.read_images(path), self._channels)
+        folder = Path(path).expanduser()
+        framing = self._framing(pictures_at(folder)) if folder.is_dir() else None
+        return _in_colour(self.data.read_images(path, framing), self._channels)
 
     def fingerprint(self) -> str | None:
         """A hash of a finished model as it is loaded, from whatever files or code it came."""
@@ -220,6 +233,12 @@ class SubjectSettings(Settings):
         shape = given.image_shape if isinstance(given, Model) else self.image_shape
         return shape[-1] if shape else None
 
+    def _framing(self, pictures: Sequence[Picture]) -> Framing | None:
+        """How the finished model gets these pictures, unless `data.max_side` says."""
+        if not pictures or self.data.max_side is not None:
+            return None
+        return framing_for(self._given, self.image_shape, pictures)
+
     def _subject(self, dataset: Dataset) -> Subject:
         given, shape = self._given, dataset.test.images.shape[1:]
         name = str(self.checkpoint if self.classifier is None else self.classifier["_target_"])
@@ -230,7 +249,8 @@ class SubjectSettings(Settings):
         model = as_model(given, shape)
         if model is None:
             return Subject(given, name, None, self.class_names or ())
-        if isinstance(model.module, ImportedNet) and model.module.any_size:
+        takes_any_size = isinstance(model.module, ImportedNet) and model.module.any_size
+        if takes_any_size or isinstance(model.module, ResNet):
             model = replace(model, image_shape=(*shape[:2], model.image_shape[2]))
         if tuple(model.image_shape) != shape:
             raise ValueError(

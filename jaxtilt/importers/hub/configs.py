@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from flax import linen as nn
 
+from jaxtilt.importers.hub.framings import processor_framing, processor_kind, timm_framing
 from jaxtilt.importers.hub.resnet import ARCHITECTURES, ResNet
 from jaxtilt.importers.hub.vit import ViT
 
@@ -16,6 +17,18 @@ _TIMM_PIXELS = {
     "mean": (0.485, 0.456, 0.406),
     "std": (0.229, 0.224, 0.225),
     "input_size": (3, 224, 224),
+}
+_RESNET_CONFIG = {
+    "depths": (3, 4, 6, 3),
+    "layer_type": "bottleneck",
+    "num_channels": 3,
+    "num_labels": 2,
+}
+# Any other value of these would change the network, but not the shapes of its weights.
+_RESNET_FIXED = {
+    "hidden_act": "relu",
+    "downsample_in_first_stage": False,
+    "downsample_in_bottleneck": False,
 }
 _VIT_CONFIG = {
     "hidden_size": 768,
@@ -30,7 +43,7 @@ _VIT_CONFIG = {
     "qkv_bias": True,
     "num_labels": 2,
 }
-_VIT_PIXELS = {
+_PROCESSOR_PIXELS = {
     "do_rescale": True,
     "rescale_factor": 1 / 255,
     "do_normalize": True,
@@ -45,16 +58,18 @@ def describe(name: str, read: Callable[[str], Any]) -> tuple[nn.Module, Shape]:
     """The module and the shape of its images. `read` returns a JSON file of the model's."""
     config = read("config.json")
     if config.get("architecture") in ARCHITECTURES:
-        return _resnet(name, config)
+        return _timm_resnet(name, config)
     if config.get("architectures") == ["ViTForImageClassification"]:
         return _vit(name, _filled(config, _VIT_CONFIG), read("preprocessor_config.json"))
+    if config.get("architectures") == ["ResNetForImageClassification"]:
+        return _resnet(name, _filled(config, _RESNET_CONFIG), read("preprocessor_config.json"))
     raise ValueError(
         f"{name} is none of the supported architectures: timm's {', '.join(ARCHITECTURES)}, and "
-        "Transformers' ViTForImageClassification"
+        "Transformers' ResNetForImageClassification and ViTForImageClassification"
     )
 
 
-def _resnet(name: str, config: dict[str, Any]) -> tuple[nn.Module, Shape]:
+def _timm_resnet(name: str, config: dict[str, Any]) -> tuple[nn.Module, Shape]:
     # Early configs have the settings for pixels at their top level.
     pixels = _filled(config.get("pretrained_cfg", config), _TIMM_PIXELS)
     _require(name, "model_args", config.get("model_args") or None, None)
@@ -67,27 +82,35 @@ def _resnet(name: str, config: dict[str, Any]) -> tuple[nn.Module, Shape]:
         mean=_per_channel(name, "mean", pixels["mean"], channels),
         deviation=_per_channel(name, "std", pixels["std"], channels),
         class_names=_names(config.get("label_names") or config.get("labels") or (), classes),
+        framing=timm_framing(pixels, (height, width)),
     )
     return resnet, (height, width, channels)
 
 
+def _resnet(
+    name: str, config: dict[str, Any], processor: dict[str, Any]
+) -> tuple[nn.Module, Shape]:
+    for key, supported in _RESNET_FIXED.items():
+        _require(name, key, config.get(key, supported), supported)
+    mean, deviation = _normalisation(name, processor, config["num_channels"])
+    classes = len(config.get("id2label") or range(config["num_labels"]))
+    framing = processor_framing(processor, None)
+    resnet = ResNet(
+        classes,
+        blocks=tuple(config["depths"]),
+        bottleneck=config["layer_type"] == "bottleneck",
+        mean=mean,
+        deviation=deviation,
+        class_names=_names(config.get("id2label") or (), classes),
+        framing=framing,
+    )
+    return resnet, (*framing.size, config["num_channels"])
+
+
 def _vit(name: str, config: dict[str, Any], processor: dict[str, Any]) -> tuple[nn.Module, Shape]:
     _require(name, "hidden_act", config["hidden_act"], "gelu")
-    for step in _OTHER_STEPS:
-        _require(name, step, bool(processor.get(step)), False)
-    kind = processor.get("image_processor_type") or processor.get("feature_extractor_type")
-    stated = processor.get("image_mean") is not None and processor.get("image_std") is not None
-    if kind and not kind.startswith("ViT") and not stated and processor.get("do_normalize", True):
-        raise ValueError(f"{name} leaves image_mean or image_std to {kind}; add them to its config")
-    pixels, channels = _filled(processor, _VIT_PIXELS), config["num_channels"]
-    if not pixels["do_normalize"]:
-        pixels |= {"image_mean": 0.0, "image_std": 1.0}
-    # The processor rescales values from 0 to 255, so this is what it makes of white.
-    white = 255 * (pixels["rescale_factor"] if pixels["do_rescale"] else 1)
-    mean, deviation = (
-        _per_channel(name, key, np.divide(pixels[key], white), channels)
-        for key in ("image_mean", "image_std")
-    )
+    channels = config["num_channels"]
+    mean, deviation = _normalisation(name, processor, channels)
     height, width = np.broadcast_to(config["image_size"], 2).tolist()
     patch, patch_width = np.broadcast_to(config["patch_size"], 2).tolist()
     _require(name, "a patch width of", patch_width, patch)
@@ -105,8 +128,28 @@ def _vit(name: str, config: dict[str, Any], processor: dict[str, Any]) -> tuple[
         class_names=_names(config.get("id2label") or (), classes),
         qkv_bias=config["qkv_bias"],
         size=(height, width),
+        framing=processor_framing(processor, (height, width)),
     )
     return vit, (height, width, channels)
+
+
+def _normalisation(name: str, processor: dict[str, Any], channels: int) -> list[tuple[float, ...]]:
+    """The mean and the deviation that a Transformers processor applies, for pixels in [0, 1]."""
+    for step in _OTHER_STEPS:
+        _require(name, step, bool(processor.get(step)), False)
+    kind = processor_kind(processor)
+    stated = processor.get("image_mean") is not None and processor.get("image_std") is not None
+    if kind and not kind.startswith("ViT") and not stated and processor.get("do_normalize", True):
+        raise ValueError(f"{name} leaves image_mean or image_std to {kind}; add them to its config")
+    pixels = _filled(processor, _PROCESSOR_PIXELS)
+    if not pixels["do_normalize"]:
+        pixels |= {"image_mean": 0.0, "image_std": 1.0}
+    # The processor rescales values from 0 to 255, so this is what it makes of white.
+    white = 255 * (pixels["rescale_factor"] if pixels["do_rescale"] else 1)
+    return [
+        _per_channel(name, key, np.divide(pixels[key], white), channels)
+        for key in ("image_mean", "image_std")
+    ]
 
 
 def _filled(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:

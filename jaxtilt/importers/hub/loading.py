@@ -13,7 +13,9 @@ import safetensors
 from flax import linen as nn
 
 from jaxtilt.data.errors import reading
+from jaxtilt.data.framing import Framing
 from jaxtilt.importers.hub.configs import describe
+from jaxtilt.importers.hub.resnet import timm_name
 from jaxtilt.store.files import as_array
 
 TORCH_NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
@@ -32,9 +34,14 @@ class Pretrained(NamedTuple):
         """The names of the outputs, or none if the config does not name them."""
         return self.module.class_names
 
+    @property
+    def framing(self) -> Framing:
+        """How the config scales and crops a picture, for `jaxtilt.data.load`."""
+        return self.module.framing
+
 
 def load_pretrained(name: str | Path, revision: str | None = None) -> Pretrained:
-    """A timm ResNet or a Transformers ViT, which takes RGB images in [0, 1] and normalises them.
+    """A timm ResNet, or a Transformers ResNet or ViT. It takes RGB images in [0, 1].
 
     Args:
         name: a repository on the Hub, such as ``timm/resnet18.a1_in1k`` or
@@ -63,7 +70,7 @@ def load_pretrained(name: str | Path, revision: str | None = None) -> Pretrained
         tensors = safetensors.deserialize(file("model.safetensors").read_bytes())
     except safetensors.SafetensorError as error:
         raise ValueError(f"the model.safetensors of {name} is damaged ({error})") from None
-    weights = {key.removeprefix("vit."): tensor for key, tensor in tensors}
+    weights = {timm_name(key).removeprefix("vit."): tensor for key, tensor in tensors}
 
     def convert(path: Any, wanted: Any) -> jax.Array:
         _, *layer, role = (part.key for part in path)

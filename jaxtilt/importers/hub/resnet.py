@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from flax import linen as nn
 
+from jaxtilt.data.framing import Framing
 from jaxtilt.importers.hub.inputs import normalised
 
 # For each architecture, the blocks in each stage and whether they are bottlenecks.
@@ -17,6 +18,28 @@ ARCHITECTURES = {
     "resnet152": ((3, 8, 36, 3), True),
 }
 
+# Transformers' names for the same layers, with its numbers from 0.
+_UNIT = {"convolution": "conv", "normalization": "bn"}
+_SHORTCUT = {"convolution": "downsample.0", "normalization": "downsample.1"}
+
+
+def timm_name(name: str) -> str:
+    """The name here of a weight of Transformers' ResNet. Any other name stays as it is.
+
+    >>> timm_name("resnet.encoder.stages.0.layers.2.layer.1.normalization.bias")
+    'layer1.2.bn2.bias'
+    """
+    match name.split("."):
+        case ["resnet", "embedder", "embedder", part, role] if part in _UNIT:
+            return f"{_UNIT[part]}1.{role}"
+        case ["resnet", "encoder", "stages", stage, _, block, "shortcut", part, role]:
+            return f"layer{int(stage) + 1}.{block}.{_SHORTCUT[part]}.{role}"
+        case ["resnet", "encoder", "stages", stage, _, block, "layer", place, part, role]:
+            return f"layer{int(stage) + 1}.{block}.{_UNIT[part]}{int(place) + 1}.{role}"
+        case ["classifier", "1", role]:
+            return f"fc.{role}"
+    return name
+
 
 class ResNet(nn.Module):
     """Images in [0, 1] to logits. BatchNorm always uses its stored statistics."""
@@ -27,6 +50,7 @@ class ResNet(nn.Module):
     mean: Sequence[float]
     deviation: Sequence[float]
     class_names: tuple[str, ...] = ()
+    framing: Framing | None = None
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from jaxtilt.data.framing import Framing
 from jaxtilt.importers.hub.inputs import normalised
 
 
@@ -24,6 +25,7 @@ class ViT(nn.Module):
     class_names: tuple[str, ...] = ()
     qkv_bias: bool = True
     size: tuple[int, int] | None = None
+    framing: Framing | None = None
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
