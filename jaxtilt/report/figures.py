@@ -87,10 +87,10 @@ class Histogram:
 
 @dataclass(frozen=True, kw_only=True)
 class HeatMap:
-    """A matrix with a colour bar. A very large one is averaged in blocks.
+    """A matrix in colours. A very large one is averaged in blocks.
 
     Attributes:
-      x_ticks, y_ticks: a name for every column and row. With both, each cell shows its value.
+      x_ticks, y_ticks: a name for every column and row. With both, cells show their values.
       log: colour by the logarithm; the values must not be negative.
       limits: the ends of the colour scale, to share it between panels.
       box: `(first row, first column, rows, columns)` of a block to outline in red.
@@ -111,9 +111,14 @@ class HeatMap:
     deviations: ArrayLike | None = None
     shape: tuple[int, int] | None = None
 
+    @property
+    def is_named(self) -> bool:
+        """Whether every row and column has a name."""
+        return self.x_ticks is not None and self.y_ticks is not None
+
     def coarse(self) -> Self:
         """The map as it is drawn. Cells much smaller than a pixel would only show as noise."""
-        if max(np.shape(self.values)) <= MOST_CELLS or (self.x_ticks and self.y_ticks):
+        if max(np.shape(self.values)) <= MOST_CELLS or self.is_named:
             return self
         values = np.asarray(self.values, np.float32)
         height, width = values.shape

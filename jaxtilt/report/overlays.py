@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxtilt.report.figures import Curve, Curves, Figure
-from jaxtilt.report.rows import SEED, Row, name_of, union, values_of, varying
+from jaxtilt.report.rows import SEED, Row, name_of, telling, union, values_of
 
 # More than this cannot be told apart, and each job's report has its own.
 MOST_CURVES = 14
@@ -16,7 +16,7 @@ MOST_STEPS = 500
 
 def figures(jobs: Mapping[str, Sequence[Figure]], settings: Mapping[str, Row]) -> list[Figure]:
     """For each figure that the jobs have, its panels of curves, laid over each other."""
-    keys = varying(list(settings.values()), (k for k in union(settings.values()) if k != SEED))
+    keys = telling(list(settings.values()), (k for k in union(settings.values()) if k != SEED))
     # By the figure's name, the panel's place and axes, the setting, and the seed.
     found: dict[str, dict[object, dict[object, dict[object, Curves]]]] = {}
     names = {values_of(values, keys): name_of(values, keys) for values in settings.values()}

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtilt.report import overlays, seeds
 from jaxtilt.report.figures import Bars, Curve, Curves, Figure, HeatMap, Panel
 from jaxtilt.report.result import Result
-from jaxtilt.report.rows import SEEDS, Row, as_label, grouped, is_number, name_of, varying
+from jaxtilt.report.rows import SEEDS, Row, as_label, grouped, is_number, name_of, telling, varying
 
 SWEEP, HEAT_MAP, TRADE_OFF = "sweep", "heat_map", "trade_off"
 ACCURACY = "accuracy"
@@ -39,7 +39,7 @@ class _Table(NamedTuple):
 
     def apart(self, rows: Sequence[Row], *shown: str) -> list[str]:
         """The labels that tell these rows apart, besides those that are `shown` on axes."""
-        return varying(rows, (key for key in self.labels if key not in shown))
+        return [key for key in telling(rows, [*shown, *self.labels]) if key not in shown]
 
     def baseline_name(self, row: Row) -> str:
         apart = self.apart(self.baselines)
@@ -88,13 +88,7 @@ def _arranged(result: Result) -> _Table:
     others = [row for row in rows if not any(row is baseline for baseline in baselines)]
     metrics = [m for m in summary.metrics if any(is_number(row.get(m)) for row in others)]
     table = _Table(others, baselines, [], varying(rows, summary.labels), metrics, summary.percent)
-    axes = varying(others, [*summary.swept, *numbers])
-    # Two settings that only ever change together are one axis.
-    axes = [
-        key
-        for place, key in enumerate(axes)
-        if not place or len(grouped(others, axes[: place + 1])) > len(grouped(others, axes[:place]))
-    ]
+    axes = telling(others, [*summary.swept, *numbers])
     return table._replace(axes=sorted(axes, key=lambda key: not table.is_numeric(key)))
 
 

@@ -1,5 +1,6 @@
 """The outcome of an experiment, as plain data."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -116,3 +117,9 @@ class Result:
         from jaxtilt.report.output.latex import tabular
 
         return tabular(self, metrics)
+
+    def draw(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Writes every figure to a folder as a PNG and a PDF, and returns their paths."""
+        from jaxtilt.report.output.pictures import redraw
+
+        return redraw(self, Path(folder).expanduser())

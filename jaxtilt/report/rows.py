@@ -12,6 +12,8 @@ SEED = "seed"
 SEEDS = "seeds"
 FAILED_JOBS = "failed_jobs"
 FAILED_SEARCHES = "failed_searches"
+# A setting that is switched off, as the command line writes it.
+NULL = "null"
 # A column `x_low` is shown within the cell of `x`, and so on.
 ENDINGS = ("sd", "low", "high", "failed")
 
@@ -68,16 +70,36 @@ def varying(rows: Sequence[Row], keys: Iterable[str]) -> list[str]:
     return [key for key in keys if len(grouped(rows, [key])) > 1]
 
 
+def telling(rows: Sequence[Row], keys: Iterable[str]) -> list[str]:
+    """The keys that tell rows apart, less those that only ever change with earlier ones.
+
+    >>> telling([{"name": "mlp", "depth": 2}, {"name": "wrn", "depth": 16}], ["name", "depth"])
+    ['name']
+    """
+    kept: list[str] = []
+    for key in keys:
+        if len(grouped(rows, [*kept, key])) > len(grouped(rows, kept)):
+            kept.append(key)
+    return kept
+
+
+def is_list(value: object) -> bool:
+    """Whether a setting's value is a list, which a row holds as text."""
+    return isinstance(value, str) and value.startswith("[")
+
+
 def name_of(row: Row, keys: Iterable[str]) -> str:
-    """A row's values, for a legend. Text speaks for itself, and a number gets its key.
+    """A row's values, for a legend. A name speaks for itself, and the rest get their keys.
 
     >>> name_of({"model": "tilted", "k": 40.0, "d": None}, ["model", "k", "d"])
     'tilted, k=40'
     """
-    values = ((key, row[key]) for key in keys if row.get(key) is not None)
-    return ", ".join(
-        value if isinstance(value, str) else f"{key}={as_label(value)}" for key, value in values
-    )
+
+    def part(key: str, value: object) -> str:
+        is_name = isinstance(value, str) and value != NULL and not is_list(value)
+        return as_label(value) if is_name else f"{key}={as_label(value)}"
+
+    return ", ".join(part(key, row[key]) for key in keys if row.get(key) is not None)
 
 
 def as_label(value: object) -> str:

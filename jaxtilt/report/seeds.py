@@ -15,6 +15,7 @@ from jaxtilt.report.rows import (
     SEEDS,
     columns,
     grouped,
+    is_list,
     is_number,
     main_columns,
     plain,
@@ -86,7 +87,9 @@ def _is_repeated(key: str, rows: Sequence[Row], labels: Sequence[str]) -> bool:
     if label == key or label not in labels:
         return False
     groups = grouped(rows, [key]).values()
-    return all(any(row[label] == row[key] for row in group) for group in groups)
+    return all(
+        any(row[key] == row[label] or is_list(row[key]) for row in group) for group in groups
+    )
 
 
 def _matched(jobs: Sequence[Sequence[Row]], labels: Sequence[str]) -> Iterator[list[Row]]:

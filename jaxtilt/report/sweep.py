@@ -105,6 +105,8 @@ def _value(text: str) -> float | str:
     >>> [_value(text) for text in ("40", "1e-2", "1/4", "'007'", "nan")]
     [40, 0.01, 0.25, '007', 'nan']
     """
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
     with contextlib.suppress(ValueError, ZeroDivisionError):
         return int(text) if text.isdecimal() else float(Fraction(text))
     return text.strip("'\"")

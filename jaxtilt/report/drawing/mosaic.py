@@ -1,64 +1,80 @@
-"""Draws a grid of images on one pair of axes, which is far quicker than axes for each."""
+"""Draws a grid of images on one pair of axes, with one picture for each row."""
+
+import math
+from collections.abc import Sequence
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib import patches
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 
+from jaxtilt.report.drawing import text
+from jaxtilt.report.drawing.frame import Frame, Room
 from jaxtilt.report.figures import ImageGrid
 
-# Lengths are in widths of one image.
-_CELL_INCHES, _GAP, _NOTE = 0.8, 0.07, 0.24
-DPI = 130
-# Larger images get a dot for each pixel, as long as a row of them is no wider than this.
-_WIDEST_INCHES = 16
+_CELL_INCHES = 0.6
+# The space between images, as a share of their width. Smaller images than this many pixels are
+# enlarged, so that the space can be a whole number of them.
+_SPACE, _FEWEST_PIXELS = 0.07, 28
+_OUTLINE = "#c5ccd3"
 
 
-def inches(grid: ImageGrid) -> tuple[float, float]:
-    """The width and height that the grid needs, its labels included."""
-    _, width, height = _layout(grid)
-    label = max(len(line) for name in grid.rows for line in name.split("\n"))
-    headings = 0.3 * bool(grid.title) + 0.25 * bool(grid.columns)
-    pixels = max(np.shape(images)[2] for images in grid.rows.values())
-    cell = max(_CELL_INCHES, min(pixels / DPI, _WIDEST_INCHES / width))
-    return cell * width + 0.075 * label + 0.2, cell * height + headings + 0.1
+def draw(axes: Axes, grid: ImageGrid, room: Room) -> Frame:
+    """Draws the grid, in coordinates that are inches from its top left corner."""
+    labels = {name: text.wrapped(name, room.width / 3, text.SMALL) for name in grid.rows}
+    left = max(text.width(label, text.SMALL) for label in labels.values()) + 2 * text.GAP
+    columns = max(len(np.asarray(images)) for images in grid.rows.values()) or 1
+    pitch = min(_CELL_INCHES, (room.widest - left - text.GAP) / columns)
+    notes = grid.notes or {}
+    small_print = [*grid.columns, *(note for row in notes.values() for note in row)]
+    widest = max((text.width(note, 1) for note in small_print), default=0)
+    size = float(np.clip(0.9 * pitch / (widest or 1e-9), text.SMALLEST, text.SMALL))
+
+    def under_each(entries: Sequence[str], y: float, side: str) -> float:
+        for column, entry in enumerate(entries):
+            lines = "\n".join(text.clipped(line, pitch, size) for line in entry.split("\n"))
+            place = (column + 0.5) * pitch, y
+            text.put(axes, lines, place, axes.transData, size=size, verticalalignment=side)
+        return max((text.height(entry, size) for entry in entries), default=0)
+
+    top, outlines = 0.0, []
+    for name, row in grid.rows.items():
+        images = np.asarray(row)
+        if not len(images):
+            continue
+        strip, share = _strip([(_signed if name in grid.signed else _natural)(x) for x in images])
+        width, inset = share * pitch, (1 - share) * pitch / 2
+        bottom = top + width * images.shape[1] / images.shape[2]
+        extent = (inset, inset + len(images) * pitch, bottom, top)
+        axes.imshow(strip, extent=extent, aspect="auto", interpolation="none", clip_on=False)
+        for x in inset + pitch * np.arange(len(images)):
+            outlines.append([(x, top), (x + width, top), (x + width, bottom), (x, bottom)])
+        place, style = (-text.GAP, (top + bottom) / 2), {"horizontalalignment": "right"}
+        text.put(axes, labels[name], place, axes.transData, (0, 0), text.SMALL, **style)
+        bottom += under_each(notes.get(name, ()), bottom + text.POINT, "top")
+        top = max(bottom, top + text.height(labels[name], text.SMALL)) + _SPACE * pitch
+    style = {"facecolors": "none", "edgecolors": _OUTLINE}
+    axes.add_artist(PolyCollection(outlines, linewidths=0.4, clip_on=False, **style))
+    axes.set(xlim=(0, columns * pitch), ylim=(top or 1, 0), frame_on=False)
+
+    natural = left + columns * pitch + text.GAP
+    spare = max(min(text.width(grid.title, text.LARGE) + 3 * text.GAP, room.widest) - natural, 0)
+    frame = Frame(axes, natural + spare, top, left=left + spare / 2, right=text.GAP + spare / 2)
+    frame.above += under_each(grid.columns, -text.POINT, "bottom")
+    frame.title(grid.title)
+    return frame
 
 
-def draw(axes: Axes, grid: ImageGrid) -> None:
-    """Draws the grid."""
-    spans, width, height = _layout(grid)
-    for (label, images), (top, bottom) in zip(grid.rows.items(), spans, strict=True):
-        for column, image in enumerate(np.asarray(images)):
-            left = column * (1 + _GAP)
-            pixels = _signed(image) if label in grid.signed else _natural(image)
-            axes.imshow(pixels, extent=(left, left + 1, bottom, top), interpolation="nearest")
-            frame = patches.Rectangle((left, top), 1, bottom - top, fill=False, clip_on=False)
-            axes.add_patch(frame).set(color="#c5ccd3", linewidth=0.5)
-        for column, note in enumerate((grid.notes or {}).get(label, ())):
-            middle = column * (1 + _GAP) + 0.5
-            axes.text(middle, bottom + 0.04, _clipped(note), ha="center", va="top", fontsize=7.5)
-    axes.set(xlim=(0, width), ylim=(height, 0), frame_on=False, anchor="N")
-    axes.set_yticks([(top + bottom) / 2 for top, bottom in spans], list(grid.rows))
-    headings = [_clipped(heading) for heading in grid.columns]
-    axes.set_xticks(np.arange(len(headings)) * (1 + _GAP) + 0.5, headings, fontsize=8)
-    axes.tick_params(length=0, labeltop=True, labelbottom=False)
-
-
-def _layout(grid: ImageGrid) -> tuple[list[tuple[float, float]], float, float]:
-    """Each row's top and bottom, then the width and height of the whole."""
-    spans, top, columns = [], 0.0, 1
-    for label, images in grid.rows.items():
-        count, height, width = np.shape(images)[:3]
-        spans.append((top, top + height / width))
-        top += height / width + _GAP + _NOTE * (label in (grid.notes or {}))
-        columns = max(columns, count)
-    return spans, columns * (1 + _GAP) - _GAP, top - _GAP
-
-
-def _clipped(text: str, width: int = 13) -> str:
-    """Long class names would run into their neighbours."""
-    lines = text.split("\n")
-    return "\n".join(line if len(line) <= width else f"{line[: width - 1]}…" for line in lines)
+def _strip(images: list[np.ndarray]) -> tuple[np.ndarray, float]:
+    """RGB images in [0, 1] side by side, each with a space after it, and their share of it all."""
+    factor = math.ceil(_FEWEST_PIXELS / images[0].shape[1])
+    pixels = (
+        np.rint(255 * np.nan_to_num(images)).astype(np.uint8).repeat(factor, 1).repeat(factor, 2)
+    )
+    width = pixels.shape[2]
+    space = round(_SPACE * width)
+    spaced = np.pad(pixels, ((0, 0), (0, 0), (0, space), (0, 0)), constant_values=255)
+    return np.hstack(list(spaced)), width / (width + space)
 
 
 def _natural(image: np.ndarray) -> np.ndarray:
@@ -73,4 +89,4 @@ def _signed(image: np.ndarray) -> np.ndarray:
     """Colour round mid-grey, or one channel from blue (negative) through white to red."""
     image = np.atleast_3d(image.astype(float))
     scaled = 0.5 + 0.5 * image / (np.abs(image).max() or 1)
-    return scaled if image.shape[-1] == 3 else mpl.colormaps["RdBu_r"](scaled.mean(-1))
+    return scaled if image.shape[-1] == 3 else mpl.colormaps["RdBu_r"](scaled.mean(-1))[..., :3]

@@ -1,208 +1,116 @@
-"""Draws figure descriptions with matplotlib, leaving its global state alone."""
+"""Lays a figure's panels out, for the screen or for a paper. Matplotlib's state is left alone."""
 
+import contextlib
 import io
-import math
-import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import matplotlib as mpl
 import matplotlib.figure
 import numpy as np
-from matplotlib import colors, patches
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.container import Container
-from numpy.typing import ArrayLike
+from matplotlib.backends.backend_pdf import FigureCanvasPdf
+from PIL import Image
 
-from jaxtilt.report.drawing import mosaic, ticks
+from jaxtilt.report.drawing import heat_map, mosaic, plots, text
+from jaxtilt.report.drawing.frame import Frame, Room
 from jaxtilt.report.figures import Bars, Curves, Figure, HeatMap, Histogram, ImageGrid, Panel
-from jaxtilt.report.table import number
 
-# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"]
+# Lengths are in inches. A column of ICML or CVPR is 3.25 wide, and a page's text about 9 high.
+COLUMN_WIDTH, COLUMN_HEIGHT = 3.25, 8.5
+# The height of a plot in a paper, at most and at least, and about what its labels add.
+_TALLEST, _LOWEST, _LABELS = 1.8, 0.9, 0.75
+_SCREEN = Room(width=COLUMN_WIDTH, widest=10, height=1.9)
+_DOTS_PER_INCH = 160
+_BETWEEN = 0.08
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.titleweight": "bold",
+    "text.color": "black",
+    "font.family": text.FONTS,
+    "pdf.fonttype": 42,  # TrueType; publishers refuse the default, Type 3.
+    "pdf.use14corefonts": False,
+    "image.composite_image": False,
+    "axes.facecolor": "white",
+    "axes.edgecolor": "black",
+    "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": "#e5e9ed",
-    "legend.frameon": False,
-    "legend.fontsize": 8,
+    "axes.titley": 1.0,  # Otherwise each drawing searches for the place of an unused title.
 }
-_LINES: dict[str, dict[str, Any]] = {
-    "points": {"markersize": 4},
-    "line": {"marker": ""},
-    "dashed": {"marker": "", "linestyle": "--"},
-    "steps": {"marker": "", "drawstyle": "steps-post"},
+_DRAW: dict[type, Callable[..., Frame]] = {
+    Curves: plots.curves,
+    Bars: plots.bars,
+    Histogram: plots.histogram,
+    HeatMap: heat_map.draw,
+    ImageGrid: mosaic.draw,
 }
-_PLOT_INCHES = (4.2, 3.1)
 
 
 def png(figure: Figure) -> bytes:
-    """The figure as a PNG."""
-    columns = min(figure.columns, len(figure.panels))
-    rows = math.ceil(len(figure.panels) / columns)
-    sizes = np.zeros((rows, columns, 2))
-    sizes.reshape(-1, 2)[: len(figure.panels)] = [_inches(panel) for panel in figure.panels]
-    widths, heights = sizes[..., 0].max(0), sizes[..., 1].max(1)
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        # A letter that the font lacks shows as a box, which says as much as a warning would.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        canvas = mpl.figure.Figure(
-            (widths.sum(), heights.sum()), dpi=mosaic.DPI, layout="constrained"
-        )
-        grid = canvas.add_gridspec(rows, columns, width_ratios=widths, height_ratios=heights)
-        for position, panel in enumerate(figure.panels):
-            axes = canvas.add_subplot(grid[position])
-            _DRAW[type(panel)](axes, panel)
-            # Only a grid has headings that its title must be moved above, which takes a search.
-            axes.set_title(panel.title, y=None if isinstance(panel, ImageGrid) else 1)
-        file = io.BytesIO()
-        FigureCanvasAgg(canvas).print_png(file)  # savefig would go through the figure twice.
+    """The figure as a PNG, with its panels side by side."""
+    with _style():
+        canvas = FigureCanvasAgg(_sheet(figure.panels, figure.columns, _SCREEN))
+        canvas.draw()
+    file = io.BytesIO()
+    Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(
+        file, "png", compress_level=3
+    )
     return file.getvalue()
 
 
-def _inches(panel: Panel) -> tuple[float, float]:
-    if isinstance(panel, ImageGrid):
-        return mosaic.inches(panel)
-    width, height = _PLOT_INCHES
-    labels: list[str] = []
-    if isinstance(panel, Curves):
-        labels = [*(curve.label for curve in panel.curves), *(panel.levels or ())]
-    elif isinstance(panel, Histogram):
-        labels = list(panel.samples)
-    elif isinstance(panel, Bars):
-        labels, width = list(panel.series), max(width, min(len(panel.categories), 14))
-    return width, height + 0.17 * math.ceil(len(labels) / _legend_columns(labels))
+def pdf(figure: Figure) -> bytes:
+    """The figure as a vector PDF with embedded fonts, its panels stacked in a paper's column."""
+    panels, across = list(figure.panels), 1
+    # Two rows of pictures of matrices stay legible as two columns.
+    pictures = all(isinstance(panel, HeatMap) and not panel.is_named for panel in panels)
+    if pictures and len(panels) == 2 * figure.columns > 2:
+        pairs = zip(panels[: figure.columns], panels[figure.columns :], strict=True)
+        panels, across = [panel for pair in pairs for panel in pair], 2
+    width = (COLUMN_WIDTH - _BETWEEN * (across - 1)) / across
+    height = max(min(COLUMN_HEIGHT / len(panels) - _LABELS, _TALLEST), _LOWEST)
+    file = io.BytesIO()
+    with _style():
+        sheet = _sheet(panels, across, Room(width, width, height), COLUMN_WIDTH)
+        FigureCanvasPdf(sheet).print_pdf(file, metadata={"CreationDate": None})
+    return file.getvalue()
 
 
-def _colour(position: int) -> str:
-    return _COLOURS[position % len(_COLOURS)]
+@contextlib.contextmanager
+def _style() -> Iterator[None]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        # A letter that the fonts lack shows as a box, which says as much as a warning would.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
 
 
-def _finite(values: ArrayLike) -> np.ndarray:
-    values = np.asarray(values, float)
-    return np.where(np.isfinite(values), values, np.nan)
+def _sheet(
+    panels: Sequence[Panel], columns: int, room: Room, width: float | None = None
+) -> mpl.figure.Figure:
+    """The panels, `columns` to a row, on a sheet that is just large enough, or `width` wide."""
+    sheet = mpl.figure.Figure(dpi=_DOTS_PER_INCH, facecolor="white", layout="none")
+    frames = []
+    for panel in panels:
+        axes = sheet.add_axes((0, 0, 1, 1))
+        axes.xaxis.set_visible(False)
+        axes.yaxis.set_visible(False)
+        frames.append(_DRAW[type(panel)](axes, panel, room))
 
-
-def _legend(axes: Axes, entries: Mapping[str, Artist | Container]) -> None:
-    entries = {label: handle for label, handle in entries.items() if label}
-    if entries:
-        # Under the axis label, where it can hide no data.
-        axes.legend(
-            entries.values(),
-            entries.keys(),
-            ncols=_legend_columns(entries),
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            borderaxespad=4.2,
-        )
-
-
-def _legend_columns(labels: Iterable[str]) -> int:
-    return max(56 // (max(map(len, labels), default=0) + 7), 1)
-
-
-def _curves(axes: Axes, panel: Curves) -> None:
-    entries = {}
-    for position, curve in enumerate(panel.curves):
-        x, colour = np.asarray(curve.x, float), _colour(position)
-        style = {"marker": "os^D"[position // len(_COLOURS) % 4], **_LINES[curve.style]}
-        (entries[curve.label],) = axes.plot(x, _finite(curve.y), color=colour, **style)
-        if curve.low is not None and curve.high is not None:
-            low, high = _finite(curve.low), _finite(curve.high)
-            axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
-    for position, (label, level) in enumerate((panel.levels or {}).items()):
-        if math.isfinite(level):
-            dashes = ("--", ":", "-.")[position % 3]
-            entries[label] = axes.axhline(level, color="#566372", linestyle=dashes, linewidth=1)
-    # A logarithmic axis needs something positive to show.
-    log_x, log_y = panel.log_x and axes.dataLim.x1 > 0, panel.log_y and axes.dataLim.y1 > 0
-    axes.set(xlabel=panel.x_label, xscale="log" if log_x else "linear")
-    axes.set(ylabel=panel.y_label, yscale="log" if log_y else "linear")
-    axes.grid(True)
-    whole = all((np.mod(_finite(curve.x), 1) == 0).all() for curve in panel.curves)
-    ticks.place(axes.xaxis, whole=whole)
-    ticks.place(axes.yaxis, panel.percent)
-    _legend(axes, entries)
-
-
-def _bars(axes: Axes, panel: Bars) -> None:
-    centres, width = np.arange(len(panel.categories)), 0.8 / max(len(panel.series), 1)
-    entries = {}
-    for position, (label, values) in enumerate(panel.series.items()):
-        x = centres - 0.4 + (position + 0.5) * width
-        entries[label] = axes.bar(x, _finite(values), width, color=_colour(position))
-    axes.set_xticks(centres, [textwrap.fill(name, 14) for name in panel.categories], fontsize=8)
-    axes.set(ylabel=panel.y_label, yscale="log" if panel.log_y else "linear")
-    axes.grid(True, axis="y")
-    ticks.place(axes.yaxis, panel.percent)
-    _legend(axes, entries)
-
-
-def _histogram(axes: Axes, panel: Histogram) -> None:
-    shown = {}
-    for label, sample in panel.samples.items():
-        values = np.ravel(np.asarray(sample, float))
-        kept = values[np.isfinite(values) & ((values > 0) | (not panel.log_x))]
-        missing = len(values) - len(kept)
-        shown[f"{label} ({missing} off the scale)" if missing else label] = kept
-    pooled = np.concatenate(list(shown.values()))
-    edges = np.histogram_bin_edges(np.log(pooled) if panel.log_x else pooled, panel.bins)
-    entries = {}
-    for position, (label, values) in enumerate(shown.items()):
-        counts, _ = np.histogram(np.log(values) if panel.log_x else values, edges)
-        x = np.exp(edges) if panel.log_x else edges
-        entries[label] = axes.stairs(counts, x, fill=True, alpha=0.65, color=_colour(position))
-    axes.set(xlabel=panel.x_label, ylabel="count", xscale="log" if panel.log_x else "linear")
-    ticks.place(axes.xaxis)
-    ticks.place(axes.yaxis, whole=True)
-    _legend(axes, entries)
-
-
-def _heat_map(axes: Axes, panel: HeatMap) -> None:
-    panel = panel.coarse()
-    values = _finite(panel.values)
-    rows, columns = panel.shape or values.shape
-    low, high = panel.limits or (None, None)
-    scale = (colors.LogNorm if panel.log else colors.Normalize)(low, high, clip=True)
-    extent = (-0.5, columns - 0.5, rows - 0.5, -0.5)
-    image = axes.imshow(
-        values, "Blues", scale, aspect="auto", interpolation="nearest", extent=extent
-    )
-    bar = axes.figure.colorbar(image, ax=axes)
-    bar.outline.set_visible(False)
-    ticks.place(bar.ax.yaxis, panel.percent)
-    axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
-    for axis, names in ((axes.xaxis, panel.x_ticks), (axes.yaxis, panel.y_ticks)):
-        if names is None:
-            ticks.place(axis, whole=True)
-        else:
-            axis.set_ticks(range(len(names)), names)
-    if panel.x_ticks is not None and panel.y_ticks is not None:
-        for (row, column), value in np.ndenumerate(np.asarray(panel.values, float)):
-            text = f"{value:.1%}" if panel.percent else number(value)
-            ink = "white" if np.isfinite(value) and scale(value) > 0.6 else "black"
-            axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=8)
-    if panel.box is not None:
-        row, column, height, width = panel.box
-        corner = (column - 0.5, row - 0.5)
-        axes.add_patch(
-            patches.Rectangle(corner, width, height, fill=False, color="#d7191c", clip_on=False)
-        )
-
-
-_DRAW: dict[type, Callable[..., None]] = {
-    Curves: _curves,
-    Bars: _bars,
-    Histogram: _histogram,
-    HeatMap: _heat_map,
-    ImageGrid: mosaic.draw,
-}
+    rows = [frames[start : start + columns] for start in range(0, len(frames), columns)]
+    widths = [max(frame.width for frame in frames[c::columns]) for c in range(len(rows[0]))]
+    widths = [width] if width and columns == 1 else widths
+    tops = [max(frame.above for frame in row) for row in rows]
+    heights = [
+        top + max(frame.outer_height - frame.above for frame in row)
+        for top, row in zip(tops, rows, strict=True)
+    ]
+    size = np.array([sum(widths) + _BETWEEN * (len(widths) - 1), sum(heights)])
+    sheet.set_size_inches(*size)
+    for down, row in enumerate(rows):
+        for along, frame in enumerate(row):
+            left = sum(widths[:along]) + _BETWEEN * along + (widths[along] - frame.width) / 2
+            bottom = sum(heights[down:]) - tops[down] - frame.height
+            box = np.array([[left + frame.left, bottom], [frame.inner_width, frame.height]])
+            frame.axes.set_position(tuple((box / size).ravel()))
+    return sheet

@@ -1,42 +1,63 @@
 """Ticks with plain numbers, since text is never parsed as mathematics, and room between them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import ticker
-from matplotlib.axis import Axis, XAxis
 
-# How many characters fit along a panel's horizontal axis, and how many lines along its vertical.
-_CHARACTERS, _LINES = 44, 16
+from jaxtilt.report.drawing import text
 
 
-def place(axis: Axis, percent: bool = False, whole: bool = False) -> None:
-    """Gives a finished axis the densest round ticks whose labels stay apart.
+class Ticks(NamedTuple):
+    """Places along an axis, in the data's units, and their labels."""
+
+    places: Sequence[float]
+    labels: Sequence[str]
+
+    def width(self, size: float = text.SMALL) -> float:
+        """That of the widest label."""
+        return max((text.width(label, size) for label in self.labels), default=0)
+
+
+def choose(
+    ends: tuple[float, float],
+    length: float,
+    *,
+    across: bool = False,
+    log: bool = False,
+    percent: bool = False,
+    whole: bool = False,
+) -> Ticks:
+    """The densest round ticks whose labels stay apart.
 
     Args:
+      length: the axis's, in inches.
+      across: whether the axis is horizontal.
       percent: show fractions as percentages.
       whole: tick only whole numbers, as for epochs.
+
+    >>> choose((0.005, 12), 2.5, across=True, log=True).labels
+    ['0.01', '0.03', '0.1', '0.3', '1', '3', '10']
     """
-    ends = np.sort(axis.get_view_interval())
-    scale = axis.get_transform().transform
-    for locator in _candidates(axis.get_scale() == "log", ends, whole):
-        ticks = np.array([x for x in locator.tick_values(*ends) if ends[0] <= x <= ends[1]])
-        labels = [f"{100 * x:.6g}%" if percent else f"{x:g}" for x in ticks]
-        gaps = np.diff(scale(ticks)) / np.ptp(scale(ends))
-        widths = np.array([len(label) + 1.5 for label in labels])
-        across = (widths[1:] + widths[:-1]) / 2 / _CHARACTERS
-        if len(ticks) > 1 and (gaps >= (across if isinstance(axis, XAxis) else 1.3 / _LINES)).all():
+    low, high = sorted(ends)
+    scale = np.log if log else np.asarray
+    for locator in _candidates(log, high / low if log else 0, whole):
+        places = [x for x in locator.tick_values(low, high) if low <= x <= high]
+        labels = [f"{100 * x:.6g}%" if percent else f"{x:g}" for x in places]
+        gaps = length * np.diff(scale(places)) / np.ptp(scale([low, high]))
+        extent = text.width if across else text.height
+        sizes = np.array([extent(label, text.SMALL) + 2 * text.GAP for label in labels])
+        if len(places) > 1 and (gaps >= (sizes[1:] + sizes[:-1]) / 2).all():
             break
-    # Fixed ticks, and no minor ones, also spare the layout half of its work.
-    axis.set_minor_locator(ticker.NullLocator())
-    axis.set_ticks(ticks, labels)
+    return Ticks(places, labels)
 
 
-def _candidates(log: bool, ends: np.ndarray, whole: bool) -> Iterator[ticker.Locator]:
-    if log and ends[1] > 5 * ends[0]:
+def _candidates(log: bool, span: float, whole: bool) -> Iterator[ticker.Locator]:
+    if log and span > 5:
         yield ticker.LogLocator(subs=(1, 2, 5), numticks=99)
         yield ticker.LogLocator(subs=(1, 3), numticks=99)
-        yield from (ticker.LogLocator(numticks=count) for count in (99, 8, 6, 4))
+        yield from (ticker.LogLocator(numticks=count) for count in (99, 8, 6, 4, 3))
     else:
         for count in (7, 5, 4, 3, 2):
             yield ticker.MaxNLocator(count, steps=[1, 2, 5, 10], integer=whole)

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from jaxtilt.report import overview
-from jaxtilt.report.output import records
+from jaxtilt.report.output import pictures, records
 from jaxtilt.report.result import Result
 
 LOCK = ".jaxtilt.lock"
@@ -35,22 +35,19 @@ def write(out: Path, result: Result, jobs: Sequence[Path] = ()) -> Path | None:
     Returns:
       The folder under `out/earlier` that now holds the previous run, if there was one.
     """
-    from jaxtilt.report.drawing import panels
     from jaxtilt.report.output import page
 
     result, job_names = overview.completed(result), [job.name for job in jobs]
-    pictures = {figure.name: panels.png(figure) for figure in result.figures}
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=out) as name:
         staging = Path(name)
         for file_name, write_file in result.files.items():
             write_file(staging / file_name)
-        for figure_name, picture in pictures.items():
-            (staging / f"{figure_name}.png").write_bytes(picture)
+        pngs = pictures.write(staging, result.figures)
         records.write_csv(staging / "results.csv", result.rows)
         records.write_csv(staging / "summary.csv", result.over_seeds().rows)
         (staging / "summary.tex").write_text(result.to_latex(), encoding="ascii")
-        html = page.render(result, pictures, job_names)
+        html = page.render(result, pngs, [job for job in job_names if job in result.jobs])
         (staging / "report.html").write_text(html, encoding="utf-8")
         records.write(staging, result, job_names)
         entries = [*sorted(staging.iterdir(), key=lambda path: path.name != records.RESULTS), *jobs]
