@@ -28,7 +28,7 @@ BRISK = "recipe.epochs=12 recipe.batch_size=64 recipe.learning_rate=0.03"
 MASKED = f"{LINEAR} attack.images=16 attack.queries=50 defences=saturation epsilon=0.3"
 POISON = f"{QUICK_MLP} poison.rate=0.2 signal.epsilon=3 ratios=[0,1]"
 
-WITHOUT_DATA = {"hide", "reveal"}
+WITHOUT_DATA = {"hide", "reveal", "compare"}
 _OVERRIDES = {
     "train": QUICK_MLP,
     "paper/train": f"{MLP} recipe.epochs=30",

@@ -1,6 +1,7 @@
 """What an attack returns."""
 
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -10,6 +11,9 @@ from jaxtyping import Bool, Float, Int
 from jaxtilt.core.shapes import (
     AnyArray,
 )
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Status(IntEnum):
@@ -91,3 +95,16 @@ class Outcome:
         """Overwrite some of the images' entries, in an outcome of NumPy arrays."""
         for whole, piece in zip(jax.tree.leaves(self), jax.tree.leaves(part), strict=True):
             whole[rows] = piece
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each image, with its status by name and its `prediction`, or -1 for none."""
+        from jaxtilt.attacks.display import columns
+        from jaxtilt.report.output.notebook import frame
+
+        return frame(columns(self))
+
+    def _repr_html_(self) -> str | None:
+        from jaxtilt.attacks.display import as_result
+        from jaxtilt.report.output.notebook import html
+
+        return html(as_result(self)) if np.ndim(self.success) == 1 else None

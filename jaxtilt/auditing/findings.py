@@ -1,7 +1,7 @@
 """What an audit returns, and how both audits single out components."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,6 +11,9 @@ from jaxtilt.auditing.coverage import NEGLIGIBLE
 from jaxtilt.checks import number, tracing
 from jaxtilt.pca.basis import Basis
 from jaxtilt.pca.matrices import Mask
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # An audit gives at most this many directions, down to this share of the strongest one's gain.
 SHOWN = 6
@@ -73,6 +76,20 @@ class Audit:
             f"Audit({outcome}, score={self.score:.3g}, "
             f"threshold={self.threshold:.3g}, suspects={self.suspects.sum()}/{self.suspects.size})"
         )
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each component: its `variance`, `sensitivity` and whether it is a `suspect`."""
+        from jaxtilt.report.output.notebook import frame
+
+        return frame(
+            {"variance": self.variances, "sensitivity": self.spectrum, "suspect": self.suspects}
+        )
+
+    def _repr_html_(self) -> str:
+        from jaxtilt.auditing.plots import as_result
+        from jaxtilt.report.output.notebook import html
+
+        return html(as_result({"audit": self}))
 
 
 def checked_threshold(threshold: float) -> float:

@@ -4,11 +4,13 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxtilt.auditing.findings import Audit
 from jaxtilt.auditing.gradients import MOST_DIMENSIONS
+from jaxtilt.auditing.plots import as_result
 from jaxtilt.auditing.weights import audit, repair
 from jaxtilt.classifiers.activations import layer_inputs, receives_pixels
 from jaxtilt.classifiers.adapters import Classifier, as_model
@@ -18,6 +20,9 @@ from jaxtilt.core.images import checked
 from jaxtilt.core.shapes import ImagesLike
 from jaxtilt.pca.basis import Basis
 from jaxtilt.pca.fitting import fit_pca
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A model with more dense layers, such as a transformer, has them read only on request.
 MOST_DENSE_LAYERS = 8
@@ -57,6 +62,16 @@ class NetworkAudit:
         for name in self.suspicious_layers:
             variables = repair(variables, name, self.bases[name])
         return dataclasses.replace(self.model, variables=variables)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each layer, with its `name`, `verdict` and `score`."""
+        return as_result(self.layers).to_pandas()
+
+    def _repr_html_(self) -> str:
+        from jaxtilt.report.output.notebook import html
+
+        unread = (f"{name} was not read: {cause}." for name, cause in self.left_out.items())
+        return html(as_result(self.layers, " ".join(unread)))
 
 
 def audit_network(

@@ -1,11 +1,12 @@
 """An audit as a figure: sensitivity against variance, and the suspect directions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from jaxtilt.auditing.findings import Audit
+from jaxtilt.report import Result
 from jaxtilt.report.figures import Curve, Curves, Figure, ImageGrid, Panel
 
 # The logarithmic axes end at these shares of the largest variance and the strongest response.
@@ -14,11 +15,40 @@ LEAST_RESPONSE = 1e-5
 
 
 def plot_audit(audit: Audit, path: str | Path, shape: Sequence[int] | None = None) -> None:
-    """Write an audit's figure as a PNG. A dense layer's directions need the images' `shape`."""
-    # Matplotlib is slow to import, so it waits until a figure is drawn.
-    from jaxtilt.report.drawing.panels import png
+    """Write an audit's figure as a PNG, or as a PDF if `path` ends so.
 
-    Path(path).expanduser().write_bytes(png(Figure("audit", "", panels(audit, "Audit", shape))))
+    A dense layer's directions need the images' `shape`.
+    """
+    # Matplotlib is slow to import, so it waits until a figure is drawn.
+    from jaxtilt.report.drawing.panels import pdf, png
+
+    file = Path(path).expanduser()
+    draw = pdf if file.suffix.lower() == ".pdf" else png
+    file.write_bytes(draw(Figure("audit", "", panels(audit, "Audit", shape))))
+
+
+def as_result(audits: Mapping[str, Audit], summary: str = "") -> Result:
+    """A row for each named audit, and figures of the first and of those that did not pass."""
+    rows = [
+        {
+            "name": name,
+            "verdict": audit.verdict,
+            "score": audit.score,
+            "threshold": audit.threshold,
+            "suspects": audit.suspects.sum(),
+            "components": audit.suspects.size,
+        }
+        | ({} if audit.images_needed is None else {"images_needed": audit.images_needed})
+        for name, audit in audits.items()
+    ]
+    figures = [
+        Figure(name, "A hidden weakness shows as a rise above the trend.", panels(audit, name))
+        for place, (name, audit) in enumerate(audits.items())
+        if audit.verdict != "passed" or not place
+    ]
+    return Result(
+        title="Audit", summary=summary, threat_model="", rows=rows, labels=["name"], figures=figures
+    )
 
 
 def panels(audit: Audit, title: str, shape: Sequence[int] | None = None) -> list[Panel]:

@@ -13,9 +13,14 @@ def main() -> None:
         print(usage())
         return
     try:
-        from jaxtilt.cli.launch import launch
+        if "--redraw" in sys.argv[1:]:
+            from jaxtilt.cli.redraw import redraw
 
-        launch(sys.argv[1:])
+            redraw([word for word in sys.argv[1:] if word != "--redraw"])
+        else:
+            from jaxtilt.cli.launch import launch
+
+            launch(sys.argv[1:])
     except KeyboardInterrupt:
         print("jaxtilt: interrupted.", file=sys.stderr)
         sys.exit(130)

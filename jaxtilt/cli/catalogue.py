@@ -13,7 +13,8 @@ usage: jaxtilt [-m] [--check] [FILE.yaml] [experiment=NAME] [GROUP=NAME] [KEY=VA
 
   jaxtilt                                   tilt_mlp on the built-in MNIST sample
   jaxtilt data=cifar10 tilt.k=[10,40,100] out=runs/a
-  jaxtilt -m tilt.k=10,40 tilt.d=16,32      a sweep, with one combined table and plot
+  jaxtilt -m seed=0,1,2 tilt.k=40,400       a sweep, with means and deviations over seeds
+  jaxtilt --redraw runs/a                   a finished run's figures, drawn again
   jaxtilt experiment=train model._target_=mynet.Net   your own Linen module
   jaxtilt mine.yaml seed=1                  settings from your own file
   jaxtilt experiment=steganogram --check    check and print every setting; run nothing
@@ -24,7 +25,7 @@ experiments:
 groups:
 {groups}
 
-A run writes results.json, results.csv, PNG figures and report.html to `out`.
+A run writes report.html, tables (JSON, CSV, LaTeX) and figures (PNG, PDF) to `out`.
 JAXTILT_DATA is the data folder. JAXTILT_CACHE holds models, bases and compiled programs.
 JAXTILT_CPU_WORKAROUNDS=0 leaves convolution and pooling on a CPU to plain XLA.
 Hydra's own flags also work: see --hydra-help."""

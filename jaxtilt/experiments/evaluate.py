@@ -28,13 +28,13 @@ from jaxtilt.experiments.figures.evaluate import Evaluated, Studied
 from jaxtilt.experiments.measures.robustness import Evaluation, Robustness
 from jaxtilt.norms import as_norm
 from jaxtilt.report import Result, Row
+from jaxtilt.report.rows import ALL
 
 _SAMPLE = 500  # How many images are attacked by default, if the model is trained here.
-_ALL = "all"
 _KEPT = ("success", "distance", "status", "steps", "gradients")  # Of an outcome, for each image.
 _GLOSSARY = {
     "norm": "For pixels in [0, 1]. L0 counts values, so a colour pixel can count three times.",
-    "attack": f"Each row includes the attacks above it, and '{_ALL}' is the robust accuracy. What "
+    "attack": f"Each row includes the attacks above it, and '{ALL}' is the robust accuracy. What "
     "a larger ε has already settled counts from the first row on, at no cost.",
     "accuracy": "The share of images that are classified correctly and that no attack fooled, with "
     "a 95% bootstrap interval.",
@@ -200,7 +200,7 @@ def _distances(found: Robustness, norm: str, clean: Row, seed: int) -> Evaluated
 
 def _accuracies(found: Robustness, norm: str, epsilon: float, clean: Row, seed: int) -> Evaluated:
     # Which attacks run depends on the seed, and the last row must line up in a sweep.
-    tallies = {**found.tallies, _ALL: [*found.tallies.values()][-1]}
+    tallies = {**found.tallies, ALL: [*found.tallies.values()][-1]}
     rows: list[Row] = [
         {
             "norm": norm,

@@ -1,6 +1,7 @@
 """The jobs' own curves on shared axes: one for each setting, with a band over its seeds."""
 
 import dataclasses
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,27 +13,30 @@ from jaxtilt.report.rows import SEED, Row, name_of, telling, union, values_of
 MOST_CURVES = 14
 # Staircases over thousands of images are averaged at no more than this many places.
 MOST_STEPS = 500
+# One panel, by the setting and then by the seed.
+_Versions = dict[tuple[object, ...], dict[object, Curves]]
 
 
 def figures(jobs: Mapping[str, Sequence[Figure]], settings: Mapping[str, Row]) -> list[Figure]:
     """For each figure that the jobs have, its panels of curves, laid over each other."""
     keys = telling(list(settings.values()), (k for k in union(settings.values()) if k != SEED))
-    # By the figure's name, the panel's place and axes, the setting, and the seed.
-    found: dict[str, dict[object, dict[object, dict[object, Curves]]]] = {}
     names = {values_of(values, keys): name_of(values, keys) for values in settings.values()}
+    # By the figure's name, and then by the panel's axes and its place among those that share them.
+    found: dict[str, dict[object, _Versions]] = defaultdict(dict)
     for job, own in jobs.items():
         setting, seed = values_of(settings[job], keys), settings[job].get(SEED)
         for figure in own:
-            for place, panel in enumerate(figure.panels):
-                if isinstance(panel, Curves):
-                    panels = found.setdefault(figure.name, {})
-                    versions = panels.setdefault((place, panel.x_label, panel.y_label), {})
-                    versions.setdefault(setting, {}).setdefault(seed, panel)
+            seen = Counter[object]()
+            for panel in (panel for panel in figure.panels if isinstance(panel, Curves)):
+                axes = panel.x_label, panel.y_label
+                versions = found[figure.name].setdefault((axes, seen[axes]), {})
+                versions.setdefault(setting, {}).setdefault(seed, panel)
+                seen[axes] += 1
 
     overlaid = []
     for name, panels in found.items():
         joined = [
-            _panel([(names[key], list(seeds.values())) for key, seeds in versions.items()])  # type: ignore[index]
+            _panel([(names[setting], list(seeds.values())) for setting, seeds in versions.items()])
             for versions in panels.values()
         ]
         if legible := [panel for panel in joined if 0 < len(panel.curves) <= MOST_CURVES]:
@@ -52,7 +56,10 @@ def _panel(settings: Sequence[tuple[str, Sequence[Curves]]]) -> Curves:
     for name, own in means:
         for place, curve in enumerate(own):
             # Such as the original's, in a sweep over tilts.
-            if all(place < len(other) and _same(curve, other[place]) for _, other in means):
+            is_shared = len(own) > 1 or len(means) == 1
+            if is_shared and all(
+                place < len(other) and _same(curve, other[place]) for _, other in means
+            ):
                 curves += [curve] if own is means[0][1] else []
             else:
                 label = f"{name}: {curve.label}" if len(own) > 1 else name
@@ -84,7 +91,7 @@ def _lines(panel: Curves) -> list[Curve]:
 def _mean(curves: Sequence[Curve]) -> Curve | None:
     first = curves[0]
     # After a colon, a label gives figures that hold for one seed only.
-    label = first.label.partition(":")[0]
+    label = first.label.partition(": ")[0]
     if len(curves) == 1:
         return dataclasses.replace(first, label=label)
     if first.style == "steps":

@@ -10,12 +10,24 @@ import numpy as np
 from jaxtilt.report import overlays, seeds
 from jaxtilt.report.figures import Bars, Curve, Curves, Figure, HeatMap, Panel
 from jaxtilt.report.result import Result
-from jaxtilt.report.rows import SEEDS, Row, as_label, grouped, is_number, name_of, telling, varying
+from jaxtilt.report.rows import (
+    SEEDS,
+    Row,
+    as_label,
+    final,
+    grouped,
+    is_number,
+    name_of,
+    telling,
+    union,
+    varying,
+)
 
 SWEEP, HEAT_MAP, TRADE_OFF = "sweep", "heat_map", "trade_off"
-ACCURACY = "accuracy"
+ACCURACY, NORM = "accuracy", "norm"
 # Past this many, a figure has too many heat maps to be read.
 MOST_MAPS = 6
+_WORDS = {"l0": "L0", "l1": "L1", "l2": "L2", "linf": "L∞", "db": "(dB)"}
 
 
 class _Table(NamedTuple):
@@ -25,6 +37,7 @@ class _Table(NamedTuple):
       baselines: the rows that the others are compared with, such as the untilted model's.
       axes: the settings and numeric labels that vary among the other rows, numbers first.
       labels: every label that varies at all.
+      norm: the norm of these rows, if the summary has others too.
     """
 
     rows: list[Row]
@@ -33,6 +46,10 @@ class _Table(NamedTuple):
     labels: list[str]
     metrics: list[str]
     percent: Sequence[str]
+    norm: str
+
+    def title(self, metric: str) -> str:
+        return f"{_title(metric)} in {_title(self.norm)}" if self.norm else _title(metric)
 
     def is_numeric(self, key: str) -> bool:
         return all(is_number(row.get(key)) for row in self.rows)
@@ -41,10 +58,11 @@ class _Table(NamedTuple):
         """The labels that tell these rows apart, besides those that are `shown` on axes."""
         return [key for key in telling(rows, [*shown, *self.labels]) if key not in shown]
 
-    def baseline_name(self, row: Row) -> str:
-        apart = self.apart(self.baselines)
-        words = [key for key in self.labels if isinstance(row.get(key), str) and key not in apart]
-        return name_of(row, [*apart, *words])
+    def baseline_name(self, row: Row, *shown: str) -> str:
+        apart = self.apart(self.baselines, *shown)
+        own = (key for key in self.labels if isinstance(row.get(key), str))
+        words = [key for key in own if all(other.get(key) != row[key] for other in self.rows)]
+        return name_of(row, union([apart, words]))
 
     @property
     def spread(self) -> str:
@@ -58,57 +76,71 @@ def of_jobs(
     result: Result, jobs: Mapping[str, Result], settings: Mapping[str, Row]
 ) -> list[Figure]:
     """The figures of a sweep or a comparison, whose `result` joins the rows of `jobs`."""
-    table = _arranged(result)
-    panels = [_against_setting(table, metric) for metric in table.metrics]
-    caption = f"Each metric under each setting. {table.spread}"
+    tables = _tables(result)
+    panels = [_against_setting(table, metric) for table in tables for metric in table.metrics]
     own = {
         name: [figure for figure in job.figures if figure.name not in (HEAT_MAP, TRADE_OFF)]
         for name, job in jobs.items()
     }
-    figures = [Figure(SWEEP, caption, panels)] if panels else []
-    return [*figures, *_of_grid(table), *overlays.figures(own, settings)]
+    figures = (
+        [Figure(SWEEP, f"Each metric by setting. {tables[0].spread}", panels)] if panels else []
+    )
+    return [*figures, *_of_grids(tables), *overlays.figures(own, settings)]
 
 
 def completed(result: Result) -> Result:
     """The result, with the heat map and the trade-off if its rows cover two settings."""
     names = {figure.name for figure in result.figures}
-    more = [figure for figure in _of_grid(_arranged(result)) if figure.name not in names]
+    more = [figure for figure in _of_grids(_tables(result)) if figure.name not in names]
     return dataclasses.replace(result, figures=[*result.figures, *more])
 
 
-def _arranged(result: Result) -> _Table:
+def _tables(result: Result) -> list[_Table]:
+    """A table for each norm, since distances in different norms have no common scale."""
     summary = seeds.condensed(seeds.over_seeds(result))
-    rows = list(summary.rows)
+    norms = grouped(final(summary.rows), [NORM])
+    return [
+        _arranged(summary, rows, norm if len(norms) > 1 else "") for (norm,), rows in norms.items()
+    ]
+
+
+def _arranged(summary: Result, rows: list[Row], norm: str) -> _Table:
     own = [key for key in summary.labels if key not in summary.swept]
     numbers = [key for key in own if any(is_number(row.get(key)) for row in rows)]
     kinds = list(grouped(rows, [key for key in own if key not in numbers]).values())
-    # An experiment's first row is a baseline if its numbers stay put while later rows' vary.
-    has_baseline = len(kinds) > 1 and varying(rows, numbers) and not varying(kinds[0], numbers)
+    # The first kind of row is a baseline if one of its numbers stays put while other rows' vary.
+    has_baseline = set(varying(rows, numbers)) > set(varying(kinds[0], numbers))
     baselines = kinds[0] if has_baseline else []
     others = [row for row in rows if not any(row is baseline for baseline in baselines)]
     metrics = [m for m in summary.metrics if any(is_number(row.get(m)) for row in others)]
-    table = _Table(others, baselines, [], varying(rows, summary.labels), metrics, summary.percent)
+    table = _Table(
+        others, baselines, [], varying(rows, summary.labels), metrics, summary.percent, norm
+    )
     axes = telling(others, [*summary.swept, *numbers])
     return table._replace(axes=sorted(axes, key=lambda key: not table.is_numeric(key)))
 
 
-def _of_grid(table: _Table) -> list[Figure]:
-    if len(table.axes) < 2 or not table.metrics:
-        return []
-    x, y = table.axes[:2]
+def _of_grids(tables: Sequence[_Table]) -> list[Figure]:
+    """The heat maps and trade-offs of the tables that cover two settings."""
+    grids = [table for table in tables if len(table.axes) > 1]
+    maps = [
+        _heat_map(table, rows, metric)
+        for table in grids
+        for rows in grouped(table.rows, table.apart(table.rows, *table.axes[:2])).values()
+        for metric in table.metrics
+    ]
+    traded = [table for table in grids if len(table.metrics) > 1 and table.metrics[0] == ACCURACY]
     figures = []
-    groups = grouped(table.rows, table.apart(table.rows, x, y)).values()
-    maps = [_heat_map(table, rows, metric) for rows in groups for metric in table.metrics]
-    if len(maps) <= MOST_MAPS:
+    if 0 < len(maps) <= MOST_MAPS:
         caption = (
-            f"Each metric over {x} and {y}, with its sample deviation if there are several seeds. "
-            "A blank cell was not measured."
+            f"Each metric over {' and '.join(grids[0].axes[:2])}, with its sample deviation if "
+            "there are several seeds. A blank cell was not measured."
         )
-        figures.append(Figure(HEAT_MAP, caption, maps, columns=min(len(table.metrics), 3)))
-    if table.metrics[0] == ACCURACY and len(table.metrics) > 1:
-        fragility = table.metrics[1]
-        caption = f"Accuracy against {_title(fragility)} as {x} changes. {table.spread}"
-        figures.append(Figure(TRADE_OFF, caption, [_trade_off(table, fragility)]))
+        figures.append(Figure(HEAT_MAP, caption, maps, columns=min(len(grids[0].metrics), 3)))
+    if traded:
+        first = traded[0]
+        caption = f"Accuracy against {_title(first.metrics[1])}. {first.spread}"
+        figures.append(Figure(TRADE_OFF, caption, [_trade_off(table) for table in traded]))
     return figures
 
 
@@ -122,12 +154,12 @@ def _against_setting(table: _Table, metric: str) -> Panel:
     for group in grouped(table.baselines, table.apart(table.baselines, x)).values():
         # A baseline has its own points where the swept setting changes it too, and else is level.
         rows = group if varying(group, [x]) else [{**group[0], x: end} for end in ends]
-        name = table._replace(labels=[key for key in table.labels if key != x]).baseline_name
-        curves.append(Curve(name(group[0]), *_points(rows, x, metric), style="dashed"))
+        name = table.baseline_name(group[0], x)
+        curves.append(Curve(name, *_points(rows, x, metric), style="dashed"))
     return Curves(
         curves=curves,
         x_label=x,
-        y_label=_title(metric),
+        y_label=table.title(metric),
         percent=metric in table.percent,
         log_x=_spans_a_decade(table.rows, x),
         log_y=_is_logarithmic(table, metric),
@@ -150,7 +182,7 @@ def _bars(table: _Table, metric: str) -> Bars:
         categories=[name_of(members[0], across) for members in categories.values()],
         series=series,
         errors=errors,
-        y_label=_title(metric),
+        y_label=table.title(metric),
         percent=metric in table.percent,
         log_y=_is_logarithmic(table, metric),
     )
@@ -169,7 +201,7 @@ def _heat_map(table: _Table, rows: Sequence[Row], metric: str) -> HeatMap:
     return HeatMap(
         values=matrix(metric),
         deviations=matrix(f"{metric}_sd"),
-        title=f"{_title(metric)}: {group}" if group else _title(metric),
+        title=f"{table.title(metric)}: {group}" if group else table.title(metric),
         x_label=x,
         y_label=y,
         x_ticks=[as_label(value) for value in across],
@@ -179,8 +211,9 @@ def _heat_map(table: _Table, rows: Sequence[Row], metric: str) -> HeatMap:
     )
 
 
-def _trade_off(table: _Table, fragility: str) -> Curves:
-    along = table.axes[0]
+def _trade_off(table: _Table) -> Curves:
+    """Accuracy against the second metric, which says how fragile or how well attacked it is."""
+    along, fragility = table.axes[0], table.metrics[1]
 
     def curve(name: str, rows: Sequence[Row], notes: Sequence[str]) -> Curve:
         x, left, right = _band(rows, fragility)
@@ -192,7 +225,7 @@ def _trade_off(table: _Table, fragility: str) -> Curves:
     curves += [curve(table.baseline_name(row), [row], []) for row in table.baselines]
     return Curves(
         curves=curves,
-        x_label=_title(fragility),
+        x_label=table.title(fragility),
         y_label=ACCURACY,
         percent=True,
         percent_x=fragility in table.percent,
@@ -245,4 +278,4 @@ def _title(column: str) -> str:
     >>> _title("median_l2")
     'median L2'
     """
-    return " ".join(w.upper() if w in ("l0", "l1", "l2") else w for w in column.split("_"))
+    return " ".join(_WORDS.get(word, word) for word in column.split("_"))

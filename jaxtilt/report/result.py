@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from jaxtilt.report.figures import Figure
-from jaxtilt.report.rows import Row, plain
+from jaxtilt.report.rows import Row, columns, plain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,7 +110,9 @@ class Result:
         """The rows as a pandas frame."""
         from jaxtilt.report.output.notebook import frame
 
-        return frame([{name: plain(value) for name, value in row.items()} for row in self.rows])
+        return frame(
+            {name: [plain(row.get(name)) for row in self.rows] for name in columns(self.rows)}
+        )
 
     def to_latex(self, metrics: Sequence[str] | None = None) -> str:
         """The booktabs table of summary.tex, or one with other columns as its `metrics`."""
@@ -123,3 +125,8 @@ class Result:
         from jaxtilt.report.output.pictures import redraw
 
         return redraw(self, Path(folder).expanduser())
+
+    def _repr_html_(self) -> str:
+        from jaxtilt.report.output.notebook import html
+
+        return html(self)

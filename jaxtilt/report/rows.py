@@ -12,6 +12,8 @@ SEED = "seed"
 SEEDS = "seeds"
 FAILED_JOBS = "failed_jobs"
 FAILED_SEARCHES = "failed_searches"
+# Where attacks follow one another, the row that includes them all has this label.
+ATTACK, ALL = "attack", "all"
 # A setting that is switched off, as the command line writes it.
 NULL = "null"
 # A column `x_low` is shown within the cell of `x`, and so on.
@@ -50,6 +52,12 @@ def main_columns(rows: Sequence[Row]) -> list[str]:
     names = union(rows)
     parts = {f"{name}_{end}" for name in names for end in ENDINGS}
     return [name for name in names if name not in parts]
+
+
+def final(rows: Sequence[Row]) -> list[Row]:
+    """The rows, less those of single attacks if there are rows for all attacks together."""
+    has_totals = any(row.get(ATTACK) == ALL for row in rows)
+    return [row for row in rows if not has_totals or row.get(ATTACK) in (ALL, None)]
 
 
 def values_of(row: Row, keys: Iterable[str]) -> tuple[Any, ...]:

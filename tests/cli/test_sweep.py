@@ -21,7 +21,7 @@ def test_a_sweep_gets_one_table_and_plot(toy, launcher, monkeypatch):
     ]
     out = Path("an été")
     names = {"0", "1", "results.json", "results.csv", "report.html", "sweep.png"}
-    names |= {"summary.csv", "summary.tex", "figures.npz"}
+    names |= {"summary.csv", "summary.tex", "figures.npz", "sweep.pdf"}
     assert {path.name for path in out.iterdir()} - {".jaxtilt.lock"} == names
     job = json.loads((out / "1/results.json").read_text(encoding="utf-8"))
     assert job["config"]["tilt"]["k"] == [40]

@@ -111,6 +111,14 @@ def hides_a_picture(results):
     assert row["cover_db"] > 34 and row["secret_db"] > 27
 
 
+@runs(f"compare runs=[{Path(__file__).parents[1] / 'formats' / '1' / 'results' / 'sweep'}]")
+def summarises_a_stored_sweep(results):
+    (row,) = read_csv("summary.csv")
+    accuracies = [job["accuracy"] for job in results["rows"]]
+    assert (row["seeds"], float(row["accuracy"])) == ("2", pytest.approx(np.mean(accuracies)))
+    assert float(row["accuracy_sd"]) == pytest.approx(np.std(accuracies, ddof=1))
+
+
 @runs(f"reveal key=clé picture={Path(__file__).parents[1] / 'stego' / 'hidden.png'}")
 def reveals_a_picture(results):
     revealed = jt.stego.reveal(np.asarray(Image.open(results["config"]["picture"])), "clé")

@@ -1,4 +1,5 @@
 import io
+import re
 
 import matplotlib as mpl
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from PIL import Image
 
 from jaxtilt.report import Bars, Curve, Curves, Figure, HeatMap, Histogram, ImageGrid
-from jaxtilt.report.drawing.panels import png
+from jaxtilt.report.drawing.panels import pdf, png
 
 INF = float("inf")
 
@@ -46,3 +47,42 @@ def test_failed_attacks_and_zeros_can_be_drawn(values):
     )
     assert count(picture, (0x00, 0x72, 0xB2)) > 0
     assert dict(mpl.rcParams) == before
+
+
+LONG = "a very long name of some checkpoint/without_any_spaces_in_its_second_half_at_all.onnx"
+CROWDED = [
+    Curves(
+        curves=[Curve(f"{LONG} {n}", [1, 2], [n, 1e6 * n], notes=["k=1", "k=2"]) for n in range(3)],
+        x_label=LONG,
+        y_label=LONG,
+        title=LONG,
+    ),
+    Bars(categories=[LONG, *"abcdefghijkl"], series={"a": range(13)}, y_label="y"),
+    HeatMap(
+        values=np.ones((2, 2)), x_label="x", y_label="y", x_ticks=[LONG, "b"], y_ticks=["a", LONG]
+    ),
+    ImageGrid(rows={LONG: np.zeros((12, 3, 3))}, columns=[LONG] * 12, notes={LONG: [LONG] * 12}),
+]
+
+
+@pytest.mark.parametrize("panel", CROWDED, ids=lambda panel: type(panel).__name__)
+def test_long_names_stay_on_the_sheet(panel):
+    picture = pixels(panel)
+    edges = [picture[0], picture[-1], picture[:, 0], picture[:, -1]]
+    assert (np.concatenate(edges) == 255).all()
+
+
+def test_a_pdf_is_a_column_wide_with_its_curves_as_vectors_and_its_fonts_embedded():
+    figure = Figure("name", "", CROWDED[:3])
+    with mpl.rc_context({"pdf.fonttype": 3, "pdf.use14corefonts": True}):
+        content = pdf(figure)
+    assert re.search(rb"/MediaBox \[ 0 0 (\S+)", content)[1] == b"234"  # 3.25 inches
+    assert b"/FontFile2" in content
+    assert b"/Type3" not in content and b"/Subtype /Image" not in content
+
+
+def test_a_large_matrix_is_averaged_in_blocks():
+    values = np.arange(401.0 * 2).reshape(401, 2)
+    coarse = HeatMap(values=values, x_label="", y_label="").coarse()
+    assert (coarse.shape, np.shape(coarse.values)) == ((401, 2), (134, 2))
+    np.testing.assert_allclose(coarse.values[[0, -1]], [values[:3].mean(0), values[-2:].mean(0)])

@@ -1,16 +1,17 @@
 """The figures of `evaluate`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxtilt.attacks import Outcome
 from jaxtilt.core.images import as_float
 from jaxtilt.data import Split
 from jaxtilt.evaluation import accuracy_curve
 from jaxtilt.experiments.figures.parts import class_names
-from jaxtilt.norms import as_norm
+from jaxtilt.norms import NORMS, as_norm
 from jaxtilt.report import Curve, Curves, Figure, ImageGrid, Row
 
 _EXAMPLES = 8
@@ -50,16 +51,29 @@ def curves(studies: list[Studied]) -> list[Figure]:
     bounded = "epsilon" in first[0].rows[0]
     if bounded and len(first) == 1:
         return []
+    norms = dict.fromkeys(one.norm for one in first)
+    return _against_epsilon({norm: [curve(study, norm) for study in studies] for norm in norms})
+
+
+def stored_curves(per_image: Mapping[str, ArrayLike]) -> list[Figure]:
+    """`curves`, from the smallest distances that a run of one model stored."""
+    found = {norm: per_image.get(f"{norm}_distance") for norm in NORMS}
+    return _against_epsilon(
+        {
+            norm: [Curve("evaluate", *accuracy_curve(np.asarray(distances)), style="steps")]
+            for norm, distances in found.items()
+            if distances is not None
+        }
+    )
+
+
+def _against_epsilon(by_norm: Mapping[str, list[Curve]]) -> list[Figure]:
     panels = [
-        Curves(
-            curves=[curve(study, norm) for study in studies],
-            x_label=f"ε in {as_norm(norm).label}",
-            y_label="accuracy",
-            percent=True,
-        )
-        for norm in dict.fromkeys(one.norm for one in first)
+        Curves(curves=own, x_label=f"ε in {as_norm(norm).label}", y_label="accuracy", percent=True)
+        for norm, own in by_norm.items()
     ]
-    return [Figure("curves", "Accuracy against the size of the perturbation allowed.", panels)]
+    caption = "Accuracy against the size of the perturbation allowed."
+    return [Figure("curves", caption, panels)] if panels else []
 
 
 def examples(studies: list[Studied]) -> list[Figure]:

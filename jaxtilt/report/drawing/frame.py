@@ -153,7 +153,7 @@ class Frame:
     def _towards_middle(self, width: float) -> float:
         """How far something this wide must move from the axes' middle to stay in the panel."""
         middle = self.left + self.inner_width / 2
-        return min(max(middle, width / 2), self.width - width / 2) - middle
+        return min(max(middle, width / 2 + GAP), self.width - width / 2 - GAP) - middle
 
     def _x_label(self, label: str) -> None:
         label = text.wrapped(label, self.width - 2 * GAP)

@@ -24,7 +24,11 @@ def draw(axes: Axes, grid: ImageGrid, room: Room) -> Frame:
     labels = {name: text.wrapped(name, room.width / 3, text.SMALL) for name in grid.rows}
     left = max(text.width(label, text.SMALL) for label in labels.values()) + 2 * text.GAP
     columns = max(len(np.asarray(images)) for images in grid.rows.values()) or 1
-    pitch = min(_CELL_INCHES, (room.widest - left - text.GAP) / columns)
+    # On the screen, large images get a dot for each pixel if there is room.
+    pixels = max(np.shape(images)[2] for images in grid.rows.values()) * (1 + _SPACE)
+    pitch = min(
+        max(_CELL_INCHES, pixels / axes.figure.dpi), (room.widest - left - text.GAP) / columns
+    )
     notes = grid.notes or {}
     small_print = [*grid.columns, *(note for row in notes.values() for note in row)]
     widest = max((text.width(note, 1) for note in small_print), default=0)

@@ -21,12 +21,13 @@ from jaxtilt.report.figures import Bars, Curves, Figure, HeatMap, Histogram, Ima
 COLUMN_WIDTH, COLUMN_HEIGHT = 3.25, 8.5
 # The height of a plot in a paper, at most and at least, and about what its labels add.
 _TALLEST, _LOWEST, _LABELS = 1.8, 0.9, 0.75
-_SCREEN = Room(width=COLUMN_WIDTH, widest=10, height=1.9)
+_SCREEN = Room(width=COLUMN_WIDTH, widest=13, height=1.9)
 _DOTS_PER_INCH = 160
 _BETWEEN = 0.08
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
+    "text.hinting": "no_hinting",  # So that text is as wide on the screen as it was measured.
     "text.color": "black",
     "font.family": text.FONTS,
     "pdf.fonttype": 42,  # TrueType; publishers refuse the default, Type 3.

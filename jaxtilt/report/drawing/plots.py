@@ -44,7 +44,8 @@ def curves(axes: Axes, panel: Curves, room: Room) -> Frame:
     frame = _with_y_axis(axes, room, panel.y_label, log=log_y, percent=panel.percent)
     whole = all((np.mod(_finite(curve.x), 1) == 0).all() for curve in panel.curves)
     kind = {"log": log_x, "percent": panel.percent_x, "whole": whole and not panel.percent_x}
-    along = ticks.choose(axes.get_xlim(), frame.inner_width, across=True, **kind)
+    measured = np.unique(np.concatenate([[], *(_finite(curve.x) for curve in panel.curves)]))
+    along = ticks.choose(axes.get_xlim(), frame.inner_width, measured, across=True, **kind)
     frame.x_axis(along, panel.x_label, grid=True)
     _notes(frame, panel)
     return _finished(frame, panel.title, entries)
@@ -128,7 +129,8 @@ def _notes(frame: Frame, panel: Curves) -> None:
             if np.isfinite(place).all() and not any((abs(place - p) < size).all() for p in taken):
                 taken.append(place)
                 style = {"color": _colour(position), "verticalalignment": "bottom"}
-                text.put(axes, note, (x, y), axes.transData, (0, text.GAP), text.SMALL, **style)
+                beside = (size[0] / 2 + text.POINT, text.POINT)
+                text.put(axes, note, (x, y), axes.transData, beside, text.SMALL, **style)
 
 
 def _scale(axes: Axes, log_x: bool, log_y: bool) -> None:

@@ -42,11 +42,12 @@ def wrapped(text: str, room: float, size: float = NORMAL) -> str:
 
 
 def clipped(text: str, room: float, size: float) -> str:
-    """The text, with an ellipsis for whatever would be wider than `room`."""
+    """The text, cut to fit `room`. Its middle goes, since paths often differ only at the end."""
     shown = text
-    while text and width(shown, size) > room:
-        text = text[:-1]
-        shown = f"{text}…"
+    for kept in reversed(range(len(text))):
+        if width(shown, size) <= room:
+            break
+        shown = f"{text[: kept - kept // 2]}…{text[len(text) - kept // 2 :]}"
     return shown
 
 
@@ -72,7 +73,7 @@ def _advance(character: str) -> float:
     """A character's width with its spacing, in ems."""
 
     def measured(text: str) -> float:
-        font = FontProperties(FONTS, size=_MEASURED_AT)
+        font = FontProperties(family=FONTS, size=_MEASURED_AT)
         return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
 
     return (measured(f"|{character}|") - measured("||")) / _MEASURED_AT

@@ -1,12 +1,14 @@
 """Ticks with plain numbers, since text is never parsed as mathematics, and room between them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib import ticker
 
 from jaxtilt.report.drawing import text
+
+_FEW = 7
 
 
 class Ticks(NamedTuple):
@@ -23,6 +25,7 @@ class Ticks(NamedTuple):
 def choose(
     ends: tuple[float, float],
     length: float,
+    measured: Collection[float] = (),
     *,
     across: bool = False,
     log: bool = False,
@@ -33,6 +36,7 @@ def choose(
 
     Args:
       length: the axis's, in inches.
+      measured: the values that the data take. If they are few and short, they are the ticks.
       across: whether the axis is horizontal.
       percent: show fractions as percentages.
       whole: tick only whole numbers, as for epochs.
@@ -42,7 +46,10 @@ def choose(
     """
     low, high = sorted(ends)
     scale = np.log if log else np.asarray
-    for locator in _candidates(log, high / low if log else 0, whole):
+    locators = list(_candidates(log, high / low if log else 0, whole))
+    if len(measured) <= _FEW and all(float(f"{x:.3g}") == x for x in measured):
+        locators.insert(0, ticker.FixedLocator(list(measured)))
+    for locator in locators:
         places = [x for x in locator.tick_values(low, high) if low <= x <= high]
         labels = [f"{100 * x:.6g}%" if percent else f"{x:g}" for x in places]
         gaps = length * np.diff(scale(places)) / np.ptp(scale([low, high]))

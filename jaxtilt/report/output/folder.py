@@ -47,7 +47,7 @@ def write(out: Path, result: Result, jobs: Sequence[Path] = ()) -> Path | None:
         records.write_csv(staging / "results.csv", result.rows)
         records.write_csv(staging / "summary.csv", result.over_seeds().rows)
         (staging / "summary.tex").write_text(result.to_latex(), encoding="ascii")
-        html = page.render(result, pngs, [job for job in job_names if job in result.jobs])
+        html = page.render(result, pngs, job_names)
         (staging / "report.html").write_text(html, encoding="utf-8")
         records.write(staging, result, job_names)
         entries = [*sorted(staging.iterdir(), key=lambda path: path.name != records.RESULTS), *jobs]

@@ -1,12 +1,13 @@
 """A summary as a booktabs table. It is plain ASCII, and needs no other package under any engine."""
 
+import dataclasses
 import re
 import unicodedata
 from collections.abc import Sequence
 
 from jaxtilt.report import seeds, table
 from jaxtilt.report.result import Result
-from jaxtilt.report.rows import FAILED_JOBS, FAILED_SEARCHES, SEEDS, is_number, varying
+from jaxtilt.report.rows import FAILED_JOBS, FAILED_SEARCHES, SEEDS, final, is_number, varying
 
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi"
 _GREEK += " pi rho sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Sigma Phi Omega"
@@ -50,6 +51,7 @@ _ACCENTS = {
 def tabular(result: Result, metrics: Sequence[str] | None = None) -> str:
     """The table of `Result.to_latex`."""
     summary = seeds.over_seeds(result)
+    summary = dataclasses.replace(summary, rows=final(summary.rows))
     if not summary.failures:
         summary = seeds.condensed(summary)
     known = table.heading(summary)
