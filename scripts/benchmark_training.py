@@ -1,19 +1,20 @@
 """Training speed in jaxtilt and in PyTorch, side by side.
 
-    python scripts/benchmark_training.py [--width 8] [--batch 64] [--steps 200]
-
-The model is a WRN-16 or, with `--width 0`, a small convnet of plain Flax layers, as a user's is.
+    python scripts/benchmark_training.py [--models convnet wrn-16-8] [--batch 64] [--steps 200]
 
 All sides use the paper's SGD recipe on random images that are already on the device. Only jaxtilt
-also augments them. Each side compiles in a process of its own; then they are timed one at a time.
+also augments them. Each side has a new process for each model, and they take turns, so that a
+change in the machine's load falls on all. The first round includes importing and compiling.
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import os
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,9 +22,9 @@ from typing import Any
 
 import numpy as np
 import records
+import training_models
 
 Run = Callable[[], object]
-ROUNDS = 3
 
 
 def data(options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
@@ -33,12 +34,11 @@ def data(options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
 
 def jax_parts(options: argparse.Namespace) -> tuple[Any, Any, Any]:
     import jax
-    from flax import linen as nn
 
     import jaxtilt as jt
 
     recipe = jt.Recipe(
-        epochs=1 + ROUNDS,
+        epochs=1 + options.rounds,
         batch_size=options.batch,
         optimizer="sgd",
         learning_rate=0.01,
@@ -47,11 +47,7 @@ def jax_parts(options: argparse.Namespace) -> tuple[Any, Any, Any]:
         shift=3,
         rotation=10,
     )
-    pool = partial(nn.max_pool, window_shape=(2, 2), strides=(2, 2))
-    stages = [layer for size in (32, 64) for layer in (nn.Conv(size, (3, 3)), nn.relu, pool)]
-    head = [lambda x: x.reshape(len(x), -1), nn.Dense(128), nn.relu, nn.Dense(10)]
-    wide = jt.models.WideResNet(depth=16, width=options.width)
-    return jax.random.key(0), wide if options.width else nn.Sequential(stages + head), recipe
+    return jax.random.key(0), training_models.in_flax(options.model), recipe
 
 
 def jaxtilt_side(options: argparse.Namespace) -> tuple[Run, int]:
@@ -79,40 +75,6 @@ def jaxtilt_stacked(options: argparse.Namespace, models: int = 4) -> tuple[Run, 
     return lambda: jax.block_until_ready(loop(states, batches)), models
 
 
-def torch_model(width: int) -> Any:
-    from torch import nn
-
-    if not width:
-        return nn.Sequential(
-            *(nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-            *(nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-            *(nn.Flatten(), nn.Linear(4096, 128), nn.ReLU(), nn.Linear(128, 10)),
-        )
-
-    class Block(nn.Module):
-        def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-            super().__init__()
-            self.enter = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True))
-            self.body = nn.Sequential(
-                nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False),
-                nn.BatchNorm2d(outputs),
-                nn.ReLU(inplace=True),
-                nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False),
-            )
-            same = inputs == outputs
-            self.skip = None if same else nn.Conv2d(inputs, outputs, 1, stride, bias=False)
-
-        def forward(self, x: Any) -> Any:
-            y = self.enter(x)
-            return self.body(y) + (x if self.skip is None else self.skip(y))
-
-    sizes = [16, *(16 * width << (i // 2) for i in range(6))]
-    blocks = [Block(sizes[i], sizes[i + 1], 2 if i in (2, 4) else 1) for i in range(6)]
-    head = nn.BatchNorm2d(sizes[-1]), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten()
-    stem = nn.Conv2d(3, 16, 3, padding=1, bias=False)
-    return nn.Sequential(stem, *blocks, *head, nn.Linear(sizes[-1], 10))
-
-
 def torch_side(options: argparse.Namespace, tuned: bool) -> tuple[Run, int]:
     """Tuned means channels last and, on a GPU, bfloat16, compile and one CUDA graph per step."""
     import torch
@@ -121,7 +83,7 @@ def torch_side(options: argparse.Namespace, tuned: bool) -> tuple[Run, int]:
     device, best = "cuda" if gpu else "cpu", tuned and gpu
     layout = torch.channels_last if tuned else torch.contiguous_format
     torch.backends.cudnn.benchmark = True
-    model = torch_model(options.width).to(device, memory_format=layout)
+    model = training_models.in_pytorch(options.model).to(device, memory_format=layout)
     optimizer = torch.optim.SGD(
         model.parameters(), 0.01, 0.9, weight_decay=1e-3, fused=best or None
     )
@@ -165,32 +127,42 @@ SIDES = {
 }
 
 
-def measure(name: str, options: argparse.Namespace, ready: Any, turn: Any) -> None:
-    try:
-        began = time.perf_counter()
-        run, models = SIDES[name](options)
-        run()
-        first = time.perf_counter() - began
-    finally:
-        ready.wait()
-    times = []
-    with turn:
-        for _ in range(ROUNDS):
-            began = time.perf_counter()
-            run()
-            times.append(time.perf_counter() - began)
-        speed = models * options.steps * options.batch / statistics.median(times)
-        records.add(options.out, {"name": name, "images_per_second": speed, "first": first})
-    print(
-        f"{name:18}{speed:10,.0f} images/s   (first round, with set-up: {first:.0f} s)", flush=True
-    )
+# In a side's own process: its run, and how many models that trains.
+started: list[tuple[Run, int]] = []
+
+
+def one_round(name: str, options: argparse.Namespace) -> tuple[float, int]:
+    """The seconds that it takes, and the images that it shows."""
+    began = time.perf_counter()
+    if not started:
+        started.append(SIDES[name](options))
+    run, models = started[0]
+    run()
+    return time.perf_counter() - began, models * options.steps * options.batch
+
+
+def compare(sides: list[str], options: argparse.Namespace) -> None:
+    process = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
+    with contextlib.ExitStack() as stack:
+        workers = {name: stack.enter_context(process()) for name in sides}
+        turns = [
+            [worker.submit(one_round, name, options).result() for name, worker in workers.items()]
+            for _ in range(1 + options.rounds)
+        ]
+    for name, ((first, _), *warm) in zip(sides, zip(*turns, strict=True), strict=True):
+        speed = statistics.median(images / seconds for seconds, images in warm)
+        row = {"name": name, "model": options.model, "images_per_second": speed, "first": first}
+        records.add(options.out, row)
+        figures = f"{speed:10,.0f} images/s   (first round, with set-up: {first:.1f} s)"
+        print(f"{options.model:12}{name:18}{figures}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--width", type=int, default=8)
+    parser.add_argument("--models", nargs="+", choices=training_models.NAMES, default=["wrn-16-8"])
     parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--steps", type=int, default=200, help="in each timed round")
+    parser.add_argument("--rounds", type=int, default=3, help="warm ones; the median counts")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES)[:3])
     parser.add_argument("--out", type=Path, help="a JSON file to add the results to")
     options = parser.parse_args()
@@ -200,14 +172,8 @@ def main() -> None:
         print(f"{name:18}not measured: torch is not installed", flush=True)
     sides = [name for name in options.sides if name not in absent]
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    context = multiprocessing.get_context("spawn")
-    shared = options, context.Barrier(len(sides)), context.Lock()
-    workers = [context.Process(target=measure, args=(name, *shared)) for name in sides]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
-    raise SystemExit(any(worker.exitcode for worker in workers))
+    for model in options.models:
+        compare(sides, argparse.Namespace(**vars(options), model=model))
 
 
 if __name__ == "__main__":

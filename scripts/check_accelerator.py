@@ -39,7 +39,7 @@ def commands(part: str, models: Path | None, small: bool, out: Path) -> list[lis
         given = ["--models", models] if models else []
         return [["check_verdicts.py", "--out", out, *given, *sized("", "--small")]]
     if part == "training":
-        sizes = sized("", "--width 0 --steps 2 --batch 8")
+        sizes = sized("", "--models convnet --steps 2 --batch 8")
         sides = ["--sides", "jaxtilt", "pytorch-tuned"]
         return [["benchmark_training.py", "--out", out, *sides, *sizes]]
     if part == "pca":

@@ -83,7 +83,8 @@ class Pace:
     all make the same calls, and cannot go by their clocks.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float = 1) -> None:
+        self.seconds = patience * CALL_SECONDS
         self.timed = jax.process_count() == 1
         self.most = MOST_STEPS_ON_CPU if on_cpu() else MOST_STEPS
         self.steps = 1 if self.timed else self.most
@@ -94,7 +95,7 @@ class Pace:
 
     def __exit__(self, *_: object) -> None:
         if self.timed:
-            share = (time.perf_counter() - self.began) / CALL_SECONDS
+            share = (time.perf_counter() - self.began) / self.seconds
             self.steps = min(math.ceil(self.steps / share), self.most)
 
 

@@ -1,9 +1,10 @@
-"""Options that make XLA's CPU compiler faster, for one program at a time."""
+"""Options for XLA's CPU compiler, for one program at a time."""
 
 from typing import Literal
 
 import jaxlib
 
+from jaxtilt.core.devices import lanes
 from jaxtilt.cpu.switch import enabled
 
 # How long a program runs: on a few images, for about as long as it takes to compile, or for far
@@ -11,14 +12,23 @@ from jaxtilt.cpu.switch import enabled
 Duration = Literal["briefly", "seconds", "minutes"]
 
 
-def compiler_options(runs: Duration) -> dict[str, bool | int]:
+def compiler_options(runs: Duration) -> dict[str, bool | int | str]:
     """Spend no more on compiling a program than it can pay back."""
-    options: dict[str, bool | int] = {}
-    if not enabled() or runs == "minutes":
+    options: dict[str, bool | int | str] = {}
+    if not enabled():
         return options
     if runs == "briefly":
         options["xla_backend_optimization_level"] = 0
-    # The older emitters take two thirds of the time, for 4% slower code. Later versions lack them.
-    if jaxlib.__version__.startswith("0.10."):
-        options["xla_cpu_use_fusion_emitters"] = False
+    # What follows was measured with this version, and later ones lack some of the options.
+    if not jaxlib.__version__.startswith("0.10."):
+        return options
+    if runs != "minutes":
+        # The older emitters take two thirds of the time, for 4% slower code.
+        return options | {"xla_cpu_use_fusion_emitters": False}
+    # Without this, XLA drops every optimization_barrier before it fuses loops.
+    options["xla_disable_hlo_passes"] = "cse_barrier_expander"
+    options["xla_cpu_prefer_vector_width"] = 512
+    if lanes() > 1:
+        # YNNPACK keeps most convolutions and batched products on one core. Eigen shares them out.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
     return options

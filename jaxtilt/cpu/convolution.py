@@ -4,6 +4,7 @@ XLA's CPU backend has a fast kernel for NHWC × HWIO convolutions only, and for 
 Here the convolution and both its gradients are written in a form that it takes.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
@@ -12,19 +13,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Float
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
 from jaxtilt.cpu import switch
+from jaxtilt.cpu.kernel_gradient import kernel_gradient
+from jaxtilt.cpu.patches import Features, Kernel, Pairs
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
-# The pixels of one group of images in a kernel's gradient, so that it stays in the cache.
-CHUNK_PIXELS = 4096
 # From this many values in all patches, an unpadded convolution is slower than a padded one.
 MOST_PATCH_VALUES = 6_000_000
+# From this many multiplications, leaving out a stride's zeros pays for a longer compilation.
+MOST_WITH_ZEROS = 200_000_000
 
-Features: TypeAlias = Float[jax.Array, "batch rows columns channels"]
-Kernel: TypeAlias = Float[jax.Array, "rows columns inputs outputs"]
-Pairs: TypeAlias = Sequence[tuple[int, int]]
 Padding: TypeAlias = str | Pairs
 
 _convolve = partial(lax.conv_general_dilated, dimension_numbers=LAYOUT)
@@ -34,20 +34,18 @@ def convolve(x: Features, kernel: Kernel, strides: Sequence[int], padding: Paddi
     """A plain 2-D convolution of NHWC images with an HWIO kernel."""
     if not switch.enabled():
         return _convolve(x, kernel, strides, padding)
+    return _cpu(x, kernel, tuple(strides), as_pairs(x, kernel, strides, padding))
+
+
+def as_pairs(x: Features, kernel: Kernel, strides: Sequence[int], padding: Padding) -> Pairs:
+    """The padding before and after each axis, where it may be given by name."""
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
-    return _cpu(x, kernel, tuple(strides), tuple((low, high) for low, high in padding))
+    return tuple((low, high) for low, high in padding)
 
 
-def chunks(x: Features) -> Float[jax.Array, "groups group rows columns channels"]:
-    """A batch in equal groups that fit the cache; in one, if several devices are to share it."""
-    most = max(CHUNK_PIXELS // (x.shape[1] * x.shape[2]), 1) if jax.device_count() == 1 else len(x)
-    size = max(n for n in range(1, most + 1) if len(x) % n == 0)
-    return x.reshape(-1, size, *x.shape[1:])
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _cpu(x: Features, kernel: Kernel, strides: tuple[int, ...], padding: Pairs) -> Features:
+def direct(x: Features, kernel: Kernel, strides: Sequence[int], padding: Pairs) -> Features:
+    """The convolution alone, for a caller that defines its gradients."""
     # Without padding, jax 0.10 copies out all the patches, which for many is six times slower.
     window = kernel.shape[0] * kernel.shape[1]
     if not np.any(padding) and max(strides) == 1 < window and x.size * window > MOST_PATCH_VALUES:
@@ -75,39 +73,75 @@ def _widened(
 
 
 def _forward(
-    x: Features, kernel: Kernel, strides: tuple[int, ...], padding: Pairs
-) -> tuple[Features, tuple[Features, Kernel]]:
-    return _cpu(x, kernel, strides, padding), (x, kernel)
+    x: CustomVJPPrimal, kernel: CustomVJPPrimal, strides: tuple[int, ...], padding: Pairs
+) -> tuple[Features, tuple[Features, Kernel, list[bool]]]:
+    # A tree's structure is static. An attack need not even trace the kernel's gradient.
+    wanted = [True] * kernel.perturbed
+    return _cpu(x.value, kernel.value, strides, padding), (x.value, kernel.value, wanted)
 
 
 def _backward(
-    strides: tuple[int, ...], padding: Pairs, saved: tuple[Features, Kernel], dy: Features
-) -> tuple[Features, Kernel]:
-    x, kernel = saved
-    to_input, to_kernel = [], []
-    for axis, (stride, (low, _)) in enumerate(zip(strides, padding, strict=True)):
-        size, window = x.shape[1 + axis], kernel.shape[axis]
-        reach = (dy.shape[1 + axis] - 1) * stride + 1
-        to_input.append((window - 1 - low, size - reach + low))
-        to_kernel.append((low, reach + window - 1 - size - low))
+    strides: tuple[int, ...],
+    padding: Pairs,
+    saved: tuple[Features, Kernel, list[bool]],
+    dy: Features | SymbolicZero,
+) -> tuple[Features | None, Kernel | None]:
+    if isinstance(dy, SymbolicZero):
+        return None, None
+    x, kernel, wanted = saved
+    arguments = x, kernel, strides, padding, dy
+    return input_gradient(*arguments), kernel_gradient(*arguments) if wanted else None
+
+
+def input_gradient(
+    x: Features, kernel: Kernel, strides: Sequence[int], padding: Pairs, dy: Features
+) -> Features:
+    """For a plain 2-D convolution of `x` with `kernel`, whose output has the gradient `dy`."""
     # As a convolution, the input's gradient is slow where it has few channels, as an image has,
-    # where it is mostly a stride's zeros, and where turning the kernel round is most of the work.
+    # and where turning the kernel round is most of the work.
     few_channels = x.shape[3] <= 8 and max(strides) == 1
     large_kernel = dy.size <= dy.shape[3] ** 2
     if few_channels or large_kernel or kernel.shape[:2] == strides:
-        dx = _scattered(dy, kernel, strides, padding, x.shape)
-    else:
-        flipped = jnp.flip(kernel, (0, 1)).swapaxes(2, 3)
-        dx = _widened(dy, flipped, (1, 1), to_input, dilation=strides)
+        return _scattered(dy, kernel, strides, padding, x.shape)
+    if max(strides) > 1 and x.size * kernel.size // x.shape[3] > MOST_WITH_ZEROS:
+        return _by_phases(dy, kernel, strides, padding, x.shape)
+    flipped = jnp.flip(kernel, (0, 1)).swapaxes(2, 3)
+    return _widened(dy, flipped, (1, 1), input_padding(x, kernel, strides, padding, dy), strides)
 
-    def add(total: jax.Array, pair: tuple[Features, Features]) -> tuple[jax.Array, None]:
-        inputs, outputs = pair[0].transpose(3, 1, 2, 0), pair[1].transpose(1, 2, 0, 3)
-        return total + _convolve(inputs, outputs, (1, 1), to_kernel, rhs_dilation=strides), None
 
-    parts = chunks(x)
-    zero = jnp.zeros_like(kernel).transpose(2, 0, 1, 3)
-    total, _ = lax.scan(add, zero, (parts, dy.reshape(*parts.shape[:2], *dy.shape[1:])))
-    return dx, total.transpose(1, 2, 0, 3)
+def input_padding(
+    x: Features, kernel: Kernel, strides: Sequence[int], padding: Pairs, dy: Features
+) -> Pairs:
+    """What to put round `dy`, spaced out by the strides, so that convolving it covers `x`."""
+    pairs = []
+    for axis, (stride, (low, _)) in enumerate(zip(strides, padding, strict=True)):
+        reach = (dy.shape[1 + axis] - 1) * stride + 1
+        pairs.append((kernel.shape[axis] - 1 - low, x.shape[1 + axis] - reach + low))
+    return pairs
+
+
+def _by_phases(
+    dy: Features, kernel: Kernel, strides: Sequence[int], padding: Pairs, shape: tuple[int, ...]
+) -> Features:
+    """The input's gradient as a convolution whose channels are the pixels of one stride.
+
+    That leaves out the zeros that a stride would put between the values of `dy`.
+    """
+    to_tiles, to_input = [], []
+    for axis, (stride, (low, _)) in enumerate(zip(strides, padding, strict=True)):
+        lead, front = math.ceil(low / stride), -low % stride
+        reach = math.ceil((front + kernel.shape[axis]) / stride)
+        to_tiles.append((front, reach * stride - front - kernel.shape[axis], 0))
+        count = math.ceil(shape[1 + axis] / stride)
+        to_input.append((reach - 1 - lead, count + lead - dy.shape[1 + axis]))
+    (down, across), (inputs, outputs) = strides, kernel.shape[2:]
+    kernel = lax.pad(kernel, np.zeros((), kernel.dtype), [*to_tiles, (0, 0, 0), (0, 0, 0)])
+    tiles = kernel.reshape(len(kernel) // down, down, -1, across, inputs, outputs)
+    tiles = lax.rev(tiles, (0, 2)).transpose(0, 2, 5, 1, 3, 4)
+    dx = _widened(dy, tiles.reshape(*tiles.shape[:3], -1), (1, 1), to_input)
+    count, rows, columns, _ = dx.shape
+    dx = dx.reshape(count, rows, columns, down, -1).swapaxes(2, 3)
+    return lax.slice(dx.reshape(count, rows * down, -1, inputs), (0,) * 4, shape)
 
 
 def _scattered(
@@ -139,4 +173,5 @@ def _scattered(
     return lax.pad(total, np.zeros((), total.dtype), [(0, 0, 0), *cuts, (0, 0, 0)])
 
 
-_cpu.defvjp(_forward, _backward)
+_cpu = jax.custom_vjp(direct, nondiff_argnums=(2, 3))
+_cpu.defvjp(_forward, _backward, symbolic_zeros=True)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from jaxtilt.cpu import switch, winograd
-from jaxtilt.cpu.convolution import Features, Kernel, Padding, convolve
+from jaxtilt.cpu import switch
+from jaxtilt.cpu.convolution import Padding, convolve
+from jaxtilt.cpu.patches import Features, Kernel
+from jaxtilt.cpu.training import for_training
 
 
 def convolution(train: bool) -> Callable[..., Features] | None:
@@ -15,8 +17,8 @@ def convolution(train: bool) -> Callable[..., Features] | None:
 def _fastest(
     train: bool, x: Features, kernel: Kernel, strides: Sequence[int], padding: Padding, **_: object
 ) -> Features:
+    if train:
+        return for_training(x, kernel, strides, padding)
     if kernel.shape[:2] == tuple(strides) == (1, 1):
         return x @ kernel[0, 0]
-    if train and winograd.suits(x, kernel, strides, padding):
-        return winograd.convolve(x, kernel)
     return convolve(x, kernel, strides, padding)

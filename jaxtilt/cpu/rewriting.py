@@ -17,8 +17,9 @@ from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from jaxtilt.core.jaxprs import type_of
 from jaxtilt.core.shapes import PyTree
-from jaxtilt.cpu import pooling, switch
+from jaxtilt.cpu import depthwise, pooling, switch
 from jaxtilt.cpu.convolution import convolve
+from jaxtilt.cpu.training import for_training
 
 # From an equation, a faster function to take its place, if there is one.
 Rule = Callable[[JaxprEqn], Callable[..., jax.Array] | None]
@@ -28,6 +29,11 @@ Result = TypeVar("Result")
 def rewritten(function: Callable[..., Result], *arguments: PyTree) -> Result:
     """``function(*arguments)``, with operations whose reverse-mode gradients are fast."""
     return _call(_gradient_rule, function, *arguments)
+
+
+def rewritten_for_training(function: Callable[..., Result], *arguments: PyTree) -> Result:
+    """`rewritten` for the gradients of the weights, on a batch that all cores share."""
+    return _call(_training_rule, function, *arguments)
 
 
 def in_loop(function: Callable[..., Result], *arguments: PyTree) -> Result:
@@ -64,7 +70,7 @@ def _swap(rule: Rule, equation: JaxprEqn) -> JaxprEqn:
     if (faster := rule(equation)) is not None:
         (call,) = jax.make_jaxpr(jax.jit(faster))(*(v.aval for v in equation.invars)).eqns
         return call.replace(invars=equation.invars, outvars=equation.outvars)
-    if rule is _gradient_rule and equation.primitive.name.startswith("custom_"):
+    if rule is not _layout_rule and equation.primitive.name.startswith("custom_"):
         return equation
     params = {name: _rewrite(rule, value) for name, value in equation.params.items()}
     same = _same(params.values(), equation.params.values())
@@ -75,20 +81,37 @@ def _same(new: Iterable[object], old: Iterable[object]) -> bool:
     return all(first is second for first, second in zip(new, old, strict=True))
 
 
-def _gradient_rule(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
-    rules = {"reduce_window_max": _pool_rule, "conv_general_dilated": _convolution_rule}
+def _training_rule(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
+    return _gradient_rule(equation, for_training)
+
+
+def _gradient_rule(
+    equation: JaxprEqn, convolution: Callable[..., jax.Array] = convolve
+) -> Callable[..., jax.Array] | None:
+    rules: dict[str, Rule] = {
+        "reduce_window_max": _pool_rule,
+        "conv_general_dilated": partial(_convolution_rule, convolution),
+    }
     return rules[equation.primitive.name](equation) if equation.primitive.name in rules else None
 
 
-def _convolution_rule(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
-    """Plain two-dimensional convolutions in any layout."""
+def _convolution_rule(
+    convolution: Callable[..., jax.Array], equation: JaxprEqn
+) -> Callable[..., jax.Array] | None:
+    """Plain and depthwise two-dimensional convolutions in any layout."""
     p = equation.params
     x, kernel, y = map(type_of, (*equation.invars, *equation.outvars))
-    groups = p["feature_group_count"], p["batch_group_count"]
-    plain = {*p["lhs_dilation"], *p["rhs_dilation"], *groups} == {1} and x.ndim == 4
-    if not plain or not x.dtype == kernel.dtype == y.dtype:
+    plain = {*p["lhs_dilation"], *p["rhs_dilation"], p["batch_group_count"]} == {1} and x.ndim == 4
+    if not plain or not x.dtype == kernel.dtype == y.dtype or not x.size * y.size:
         return None
-    return _channels_last(p, partial(convolve, strides=p["window_strides"], padding=p["padding"]))
+    if (groups := p["feature_group_count"]) > 1:
+        outputs, inputs, *window = (kernel.shape[axis] for axis in p["dimension_numbers"].rhs_spec)
+        if (inputs, outputs) != (1, groups) or math.prod(window) > depthwise.LARGEST_WINDOW:
+            return None
+        convolution = depthwise.convolve
+    return _channels_last(
+        p, partial(convolution, strides=p["window_strides"], padding=p["padding"])
+    )
 
 
 def _layout_rule(equation: JaxprEqn) -> Callable[..., jax.Array] | None:

@@ -8,8 +8,8 @@ from jax.typing import DTypeLike
 
 from jaxtilt.core.devices import on_cpu
 from jaxtilt.core.shapes import Images
-from jaxtilt.cpu.convolution import Features
 from jaxtilt.cpu.linen import convolution
+from jaxtilt.cpu.patches import Features
 
 
 def standardize(images: Images, scale: float = 4) -> Features:

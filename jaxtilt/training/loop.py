@@ -33,6 +33,9 @@ from jaxtilt.training.step import Batch, Totals, TrainState, init_state, train_s
 from jaxtilt.training.watching import OnEpoch
 
 _INIT, _ORDER, _STEP = range(3)
+# On a CPU every call maps its working memory anew, which for a WRN-16-8 takes a third of a step.
+# So calls are this many times as long as usual.
+CPU_PATIENCE = 6
 
 
 class Context(NamedTuple):
@@ -163,7 +166,7 @@ def epochs(
     # The round trip copies the caller's state, whose memory would otherwise be reused.
     state = replicate(jax.tree.map(np.array, state), mesh)
     shared = replicate((key, images, labels, change), mesh)
-    pace, advance = Pace(), partial(_steps, plan, classes, mesh)
+    pace, advance = Pace(CPU_PATIENCE if on_cpu() else 1), partial(_steps, plan, classes, mesh)
 
     with progress("training", recipe.epochs * per_epoch - first, "step") as bar:
         for epoch in range(first // per_epoch, recipe.epochs):

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from jaxtilt.classifiers.modes import in_mode
 from jaxtilt.classifiers.outputs import as_logits
 from jaxtilt.core.shapes import BatchLogits, Count, Images, ImagesLike, Key, PyTree, Scalar
-from jaxtilt.cpu.rewriting import rewritten
+from jaxtilt.cpu.rewriting import rewritten_for_training
 from jaxtilt.training.mode import apply_in_training, check_mode, require_linen
 
 
@@ -115,7 +115,7 @@ def train_step(
 
     def objective(params: PyTree) -> tuple[Scalar, tuple[BatchLogits, PyTree]]:
         apply = partial(apply_in_training, key, model, state.variables | {"params": params})
-        output, changed = rewritten(apply, images)
+        output, changed = rewritten_for_training(apply, images)
         logits, penalty = as_logits(output, len(images)), jnp.float32(0)
         if batch.neighbours is not None:
             own, other = (jax.nn.log_softmax(logits[i::2] / temperature) for i in (0, 1))

@@ -11,7 +11,7 @@ import pytest
 from flax import linen as nn
 from jax import lax
 
-from jaxtilt.cpu.rewriting import in_loop, rewritten
+from jaxtilt.cpu.rewriting import in_loop, rewritten, rewritten_for_training
 
 random = np.random.default_rng(0)
 # Few distinct values, so that most windows hold a tie.
@@ -48,6 +48,7 @@ MODELS = {
     "strided convolution": convolution((3, 2, 4, 5), (2, 3), "VALID"),
     "channels first": convolution((6, 9, 3, 3), layout=("NCHW", "OIHW", "NHWC")),
     "grouped convolution": convolution((3, 3, 2, 6), feature_group_count=2),
+    "depthwise convolution": convolution((3, 2, 1, 4), (1, 2), feature_group_count=4),
     "dilated convolution": convolution((3, 3, 4, 6), rhs_dilation=(2, 2)),
 }
 
@@ -74,7 +75,7 @@ def test_the_slow_pooling_gradient_is_gone(name):
     assert "select_and_scatter" not in faster.lower(X).as_text()
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if "pool" not in name])
+@pytest.mark.parametrize("name", [name for name in MODELS if not re.search("pool|depth", name)])
 def test_a_loop_has_only_convolutions_in_the_fast_layout(name):
     plain = pulled_back(MODELS[name])
     body = jax.jit(partial(in_loop, plain))
@@ -86,13 +87,13 @@ def test_a_loop_has_only_convolutions_in_the_fast_layout(name):
 
 @pytest.mark.parametrize("groups", [1, 2, 4])
 def test_the_gradients_of_a_models_weights_stay(groups):
-    model = nn.Sequential([nn.Conv(8, (3, 3), 2, feature_group_count=groups), pool((3, 3), (2, 2))])
+    model = nn.Sequential([nn.Conv(4, (3, 3), 2, feature_group_count=groups), pool((3, 3), (2, 2))])
     variables = model.init(jax.random.key(0), X)
 
     def gradients(call):
         return jax.grad(lambda v: jnp.sin(call(partial(model.apply, v), X)).sum())(variables)
 
-    faster = jax.jit(lambda: in_loop(lambda: gradients(rewritten)))()
+    faster = jax.jit(lambda: in_loop(lambda: gradients(rewritten_for_training)))()
     chex.assert_trees_all_close(faster, gradients(lambda f, x: f(x)), atol=1e-4)
 
 
@@ -100,3 +101,10 @@ def test_a_users_own_gradient_is_kept():
     model = jax.custom_vjp(lambda x: pool((2, 2))(x))
     model.defvjp(lambda x: (pool((2, 2))(x), x), lambda x, _: (jnp.full_like(x, 7),))
     assert (pulled_back(partial(rewritten, model))(X)[1] == 7).all()
+
+
+def test_a_convolution_whose_output_is_unused_has_no_gradient():
+    def model(x):
+        return x.sum(), MODELS["narrow convolution"](x)
+
+    assert (jax.jit(jax.grad(lambda x: rewritten(model, x)[0]))(X) == 1).all()

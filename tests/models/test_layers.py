@@ -5,7 +5,7 @@ import pytest
 
 import jaxtilt as jt
 from jaxtilt import models
-from jaxtilt.cpu import convolution, winograd
+from jaxtilt.cpu import convolution, kernel_gradient, training, winograd
 
 RANDOM = np.random.default_rng(0)
 
@@ -46,13 +46,16 @@ def test_the_loop_safe_convolution_has_the_usual_gradients(size, strides, paddin
 @pytest.mark.parametrize("seed", range(12))
 def test_convolutions_of_any_geometry_have_the_usual_gradients(seed, monkeypatch):
     monkeypatch.setattr(convolution, "MOST_PATCH_VALUES", 0)
+    monkeypatch.setattr(convolution, "MOST_WITH_ZEROS", 0 if seed > 3 else np.inf)
+    monkeypatch.setattr(kernel_gradient, "CHUNK_VALUES", 1000)
+    form = training.for_training if seed % 5 < 3 else convolution.convolve
     random = np.random.default_rng(seed)
     window = tuple(random.integers(1, 5, 2).tolist())
     strides = [(1, 1), window, tuple(random.integers(1, 4, 2).tolist())][seed % 3]
     padding = (random.integers(4, size=(2, 2)) * (seed > 2)).tolist()
     inputs, outputs = [(1, 4), (3, 4), (12, 16), (9, 400)][seed % 4]
     arguments = normal(2, 11, 8, inputs), normal(*window, inputs, outputs)
-    ours = with_gradients(lambda x, w: convolution.convolve(x, w, strides, padding), *arguments)
+    ours = with_gradients(lambda x, w: form(x, w, strides, padding), *arguments)
     usual = with_gradients(lambda x, w: plain(x, w, strides, padding), *arguments)
     chex.assert_trees_all_close(ours, usual, atol=1e-3)
 

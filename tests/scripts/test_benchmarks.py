@@ -49,7 +49,7 @@ def test_benchmark_adversarial_training(script):
 
 
 def test_benchmark_training_of_several_models(script):
-    sizes = "--width 0 --batch 2 --steps 1 --sides jaxtilt-4-models"
+    sizes = "--models convnet --rounds 1 --batch 2 --steps 1 --sides jaxtilt-4-models"
     assert "images/s" in script("benchmark_training", *sizes.split())
 
 
