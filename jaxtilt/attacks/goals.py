@@ -17,6 +17,7 @@ from jaxtilt.core.shapes import (
     Key,
     LabelsLike,
 )
+from jaxtilt.cpu.once import jit_once
 
 
 @struct.dataclass
@@ -118,7 +119,7 @@ def _goal(classes: Int[AnyArray, " batch"], confidence: float | None, margin: fl
     return Goal(classes, number("margin", margin, 0) * ones, confidence)
 
 
-@jax.jit
+@jit_once
 def _other_classes(key: Key, predictions: jax.Array, classes: Count) -> jax.Array:
     return (predictions + jax.random.randint(key, predictions.shape, 1, classes)) % classes
 

@@ -23,6 +23,7 @@ from jaxtilt.core.shapes import (
     Key,
     LabelsLike,
 )
+from jaxtilt.cpu.once import jit_once
 
 # The fewest images that a pass with gradients is given. A pass without takes twice as many.
 SMALLEST_BATCH = 4
@@ -130,7 +131,7 @@ def _predict(model: Snapshot, key: Key | None, rows: jax.Array, images: ImagesLi
     return model(as_float(images), None if key is None else jax.random.fold_in(key, rows[0]))
 
 
-@jax.jit
+@partial(jit_once, few=2**14)
 def _inverse_temperature(scores: jax.Array, confidence: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Bisect its logarithm: the median confidence only grows with it."""
     gaps = scores - scores.max(-1, keepdims=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import jax
 
@@ -9,6 +10,7 @@ from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.layers import Layer, dense_layer
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.architecture import Architecture, initial, module_for
+from jaxtilt.experiments.common.background import meanwhile
 from jaxtilt.experiments.common.bases import fitted_basis, layer_basis
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.settings import Settings, each
@@ -18,6 +20,9 @@ from jaxtilt.experiments.measures.tilts import Strength, TiltStudy
 from jaxtilt.pca.dense import MAX_DIMENSION
 from jaxtilt.report import Result, Row
 from jaxtilt.training import Recipe
+
+# PCA takes a few seconds at most, with up to so many values in an image, and in all.
+SMALL_IMAGE, SMALL_SET = 1024, 2**26
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,16 +58,18 @@ def run(config: Config) -> Result:
     dataset = config.data.load()
     layer = _checked_layer(config, dataset)
     sees_pixels = config.model.name in ("linear", "mlp") and layer.name == "Dense_0"
-    if sees_pixels:  # Before training, since PCA refuses images that are too large.
-        basis, basis_reused = fitted_basis(dataset)
-    elif layer.kernel.shape[0] > MAX_DIMENSION:
+    if not sees_pixels and layer.kernel.shape[0] > MAX_DIMENSION:
         raise ValueError(
             f"{layer.name} has {layer.kernel.shape[0]:,} inputs, and their PCA can take at most "
             f"{MAX_DIMENSION:,}. Choose a later tilt.layer, or set data.max_side=32."
         )
-    trained = trained_model(config.model, config.recipe, dataset, config.seed)
-    if not sees_pixels:
-        basis, basis_reused = layer_basis(trained, layer.name, dataset)
+    images = dataset.train.images
+    is_short = sees_pixels and images[0].size <= SMALL_IMAGE and images.size <= SMALL_SET
+    with meanwhile(partial(fitted_basis, dataset), is_short=is_short) as pixel_basis:
+        trained = trained_model(config.model, config.recipe, dataset, config.seed)
+        basis, basis_reused = (
+            pixel_basis() if sees_pixels else layer_basis(trained, layer.name, dataset)
+        )
 
     study = TiltStudy(
         model=trained,

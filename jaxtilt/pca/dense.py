@@ -14,6 +14,7 @@ from jaxtilt.checks import traced
 from jaxtilt.core.batching import fold_batches
 from jaxtilt.core.images import as_float
 from jaxtilt.core.shapes import Count, Scalar
+from jaxtilt.cpu.once import jit_once
 from jaxtilt.pca.basis import Basis, matmul
 
 MAX_DIMENSION = 16_384
@@ -81,7 +82,7 @@ def _spans(size: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise([*range(0, size, height), size]))
 
 
-@jax.jit
+@jit_once
 def _empty(sample: Rows) -> _Moments:
     """Start from the mean of a sample: centring early avoids cancellation later."""
     size = sample.shape[1]
@@ -141,7 +142,7 @@ def _narrow(rows: Rows) -> Rows:
     return rows if rows.dtype == np.uint8 else rows.astype(np.float32)
 
 
-@jax.jit
+@jit_once
 def _decompose(moments: _Moments, count: Scalar, unit: Scalar) -> tuple[Basis, Constant]:
     """A basis in ascending order, and the mask of the constant pixels, which lead it."""
     size, constant = len(moments.total), ~moments.varies
@@ -157,7 +158,7 @@ def _decompose(moments: _Moments, count: Scalar, unit: Scalar) -> tuple[Basis, C
     return _refined(basis, constant, matmul(span.T, matmul(covariance, span))), constant
 
 
-@jax.jit
+@jit_once
 def _finish(basis: Basis, constant: Constant, covariance: Matrix) -> Basis:
     """The basis refined once more, in descending order, with the constant pixels as exact axes."""
     mean, components, variances = _refined(basis, constant, covariance)
@@ -186,7 +187,7 @@ def _order_unseen(basis: Basis, constant: Constant, rank: int) -> Basis:
     return Basis(basis.mean, components, basis.variances.at[rank:].set(0))
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(jit_once, static_argnums=2)
 def _flat_span(basis: Basis, constant: Constant, width: int) -> Float[jax.Array, "m n"]:
     """The flattest components that are not constant pixels, as far as there are enough."""
     return jax.lax.dynamic_slice_in_dim(

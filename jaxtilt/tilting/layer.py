@@ -9,6 +9,7 @@ from jaxtyping import Float
 from jaxtilt.checks import number, one_of, static_integer
 from jaxtilt.classifiers.layers import Layer, Tree, linear_layer, with_layers
 from jaxtilt.core.shapes import Key, PyTree, Scalar
+from jaxtilt.cpu.once import jit_once
 from jaxtilt.norms import normalize
 from jaxtilt.pca.basis import Basis, matmul
 from jaxtilt.pca.dense import descending_eigh
@@ -126,7 +127,7 @@ def matching_layer(params: PyTree, name: str, basis: Basis) -> Layer:
     return layer
 
 
-@partial(jax.jit, static_argnums=4)
+@partial(jit_once, static_argnums=4)
 def _tilted(
     kernel: Float[jax.Array, "inputs outputs"],
     bias: Float[jax.Array, " outputs"] | None,

@@ -24,6 +24,7 @@ from jaxtilt.core.images import as_float, checked
 from jaxtilt.core.labels import check_classes, labelled
 from jaxtilt.core.progress import progress
 from jaxtilt.core.shapes import Count, ImagesLike, Key, LabelsLike, PyTree, Scalar
+from jaxtilt.cpu.once import jit_once
 from jaxtilt.cpu.rewriting import in_loop
 from jaxtilt.training.augmentation import augment
 from jaxtilt.training.blocks import block_length, guessed_seconds
@@ -236,7 +237,7 @@ def _order(key: Key, epoch: int, examples: int, recipe: Recipe) -> np.ndarray:
     return order.reshape(-1, recipe.batch_size)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jit_once, static_argnums=0)
 def _start(plan: _Plan, key: Key, images: ImagesLike) -> TrainState:
     optimizer = plan.recipe.build(plan.examples)
     return init_state(jax.random.fold_in(key, _INIT), plan.model, optimizer, images)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxtilt.core.shapes import PyTree
+from jaxtilt.cpu.once import FEW_VALUES, jit_once
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.figures.fragility import attacked_images
 from jaxtilt.experiments.figures.parts import reached
@@ -120,7 +121,7 @@ def weights(original: PyTree, tilted: PyTree, layer: str, basis: Basis, d: int) 
     )
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(jit_once, few=2 * FEW_VALUES, static_argnums=2)
 def _magnitudes(
     original: PyTree, tilted: PyTree, layer: str, basis: Basis
 ) -> tuple[dict[str, jax.Array], jax.Array]:
