@@ -25,6 +25,7 @@ def test_it_runs_and_shows_progress_tables_and_figures(notebook, tmp_path, monke
         cell.outputs for cell in notebook.cells if cell.cell_type == "code"
     )
     assert "sweeping" in str(first) and "Warning" not in str(first[:-1])
+    assert "<table" in first[-1].data["text/html"] and "<img" in first[-1].data["text/html"]
     assert "median_l2_sd" in frame[0].data["text/html"]
     assert "toprule" in latex[0].text and "100% of the images" in closer[0].text
     assert "mlp-seed1" in losses[0].data["text/html"]
