@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Bool
@@ -64,12 +65,13 @@ def save_filter(path: str | Path, basis: Basis, remove: Mask) -> None:
 def load_filtered(path: str | Path, classifier: Classifier) -> Classifier:
     """The classifier behind the filter that `save_filter` or the `audit` experiment wrote."""
     arrays = store.load(path, "filter").arrays
-    part = stored_basis(**arrays, variances=np.zeros(0, np.float32))
-    return preprocessed(classifier, Partial(_without, part, np.ones(1, bool)))
+    part = stored_basis(**arrays, variances=None)
+    return preprocessed(classifier, Partial(_without, part, True))
 
 
-def _without(part: Basis, removed: Bool[jax.Array, " d"], images: ImagesLike) -> Images:
+def _without(part: Basis, removed: Bool[jax.Array, " d"] | bool, images: ImagesLike) -> Images:
     """The images less their deviation from the mean along the `removed` components of `part`."""
     images = as_float(images)
-    change = part.combine(tiles.project(part, images) * removed[None, None])
+    coordinates = tiles.project(part, images)
+    change = part.combine(coordinates * jnp.broadcast_to(removed, coordinates.shape))
     return images - tiles.join(change, images.shape[1:])

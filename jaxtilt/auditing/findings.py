@@ -23,6 +23,8 @@ WEAKEST_SHOWN = 0.01
 STANDS_OUT = 1.3
 TREND_SHARE = 1 / 32
 NARROWEST_TREND = 5
+# A normal value is this many times its median size in less than one case of a thousand.
+BEYOND_CHANCE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,10 +122,14 @@ def suspects(
     """
     priority = _priority(spectrum, variances)
     least = np.sort(priority)[-needed]
-    width = max(int(TREND_SHARE * len(spectrum)), NARROWEST_TREND)
-    trend = np.minimum.accumulate(median_filter(spectrum, width, mode="mirror"))
-    stands_out = spectrum > STANDS_OUT * trend
+    stands_out = spectrum > STANDS_OUT * np.minimum.accumulate(_trend(spectrum))
     return (priority >= least) | (stands_out & (priority >= least / reach))
+
+
+def without_chance(spectrum: Float[np.ndarray, " m"]) -> Float[np.ndarray, " m"]:
+    """The spectrum's trend, and its own value only where that is too far above to be chance."""
+    trend = _trend(spectrum)
+    return np.where(spectrum > BEYOND_CHANCE * trend, spectrum, trend)
 
 
 def strongest_directions(
@@ -137,6 +143,11 @@ def strongest_directions(
     coordinates = np.zeros((len(vectors), basis.size), np.float32)
     coordinates[:, within] = vectors
     return np.asarray(basis.combine(coordinates))
+
+
+def _trend(spectrum: Float[np.ndarray, " m"]) -> Float[np.ndarray, " m"]:
+    width = max(int(TREND_SHARE * len(spectrum)), NARROWEST_TREND)
+    return median_filter(spectrum, width, mode="mirror")
 
 
 def _priority(

@@ -20,6 +20,9 @@ from jaxtilt.pca.fitting import fit_pca
 
 THRESHOLD = 1.5
 FEWEST_IMAGES = 16
+# The default sample, unless its images would have more coordinates than this between them.
+SAMPLE = 128
+SAMPLE_COORDINATES = 5_000_000
 # A basis of few images raises the score of a clean convnet, to 1.4 at most on MNIST. With one, a
 # score must be this many times the threshold to count.
 DOUBT = 4 / 3
@@ -39,7 +42,7 @@ def audit_model(
     basis: Basis,
     *,
     threshold: float = THRESHOLD,
-    sample: int = 128,
+    sample: int | None = None,
     key: Key | None = None,
 ) -> Audit:
     """Check whether a classifier owes its fragility to directions that its answers do not need.
@@ -62,14 +65,17 @@ def audit_model(
     Args:
         classifier: any differentiable classifier.
         images: natural images of several classes. They need no labels.
-        basis: of such images or, if they are large, of their `image_patches`.
+        basis: of such images, or of their `image_patches`.
         threshold: the score above which the model is suspicious.
-        sample: how many of the images to use. Each costs up to nine gradients.
+        sample: how many of the images to use. Each costs up to nine gradients. By default 128, or
+            fewer with a large basis: 33 at 224×224.
         key: picks the sample and the jitter, and is passed to a randomised model.
     """
     threshold = findings.checked_threshold(threshold)
     coverage = Coverage.of(basis)
     images = np.asarray(checked(images))
+    if sample is None:
+        sample = max(min(SAMPLE, SAMPLE_COORDINATES // basis.size), FEWEST_IMAGES)
     sample = integer("sample", sample, FEWEST_IMAGES)
     shape = tiles.tile_shape(images.shape[1:], basis.size)
     if len(images) < FEWEST_IMAGES:
@@ -121,7 +127,7 @@ def _score(found: Sensitivity, coverage: Coverage, threshold: float) -> _Score:
     else:
         # The unseen components must hide no more than those of an ample basis could.
         seen = found.energies[..., : coverage.seen].sum(2)
-        settled = bool(removal.factor(found, seen, kept=found.basis.size / 2) <= threshold)
+        settled = bool(removal.factor(found, seen, kept=found.felt.sum() / 2) <= threshold)
     return _Score(score, None if settled else Coverage.needed_for(found.basis.size))
 
 

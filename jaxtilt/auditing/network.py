@@ -110,10 +110,15 @@ def audit_network(
     bases, left_out = {}, {}
     for name in _usual_layers(whole, images.shape[1:]) if layers is None else layers:
         try:
-            if layers is None and (count := len(whole.layer(name).matrix)) > MOST_DIMENSIONS:
-                left_out[name] = f"it has {count:,} inputs, so it is read only on request"
-            elif basis is not None and receives_pixels(whole, name, images):
+            count = len(whole.layer(name).matrix)
+            is_wide = layers is None and count > MOST_DIMENSIONS
+            pixels = receives_pixels(whole, name, images)
+            if pixels and basis is not None:
                 bases[name] = basis
+            elif pixels and images.ndim > 2:
+                bases[name] = fit_pca(sample, separable=True if is_wide else None)
+            elif is_wide:
+                left_out[name] = f"it has {count:,} inputs, so it is read only on request"
             else:
                 bases[name] = fit_pca(layer_inputs(whole, None, name, sample))
         except UnsupportedLayerError as error:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.distance import pdist, squareform
 
+from jaxtilt.auditing.findings import without_chance
 from jaxtilt.auditing.normals import boundary_normals
 from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.outputs import PROBABILITIES, are_finite, are_probabilities
@@ -28,6 +29,12 @@ MOST_UNEXPLAINED = 3
 MASKED_BELOW = -1e8
 # Each image takes several gradients at once, so batches are this many times smaller than usual.
 BATCH_DIVISOR = 4
+# A basis of more components than this has thousands of nearly one variance, so that removing
+# those on which the weights happen to be large would move any model's boundary away at no cost.
+LARGE_BASIS = 4096
+# A model is blind to a component that it feels less than this share of a typical leading one.
+BLIND_BELOW = 1e-3
+LEADING_SHARE = 1 / 32
 UNREADABLE = "it cannot be audited so. If it rounds its input, use bpda() for that step"
 
 
@@ -56,6 +63,22 @@ class Sensitivity:
     def spectrum(self) -> Float[np.ndarray, " m"]:
         """The root mean square of the nearest boundaries' unit normals, along each component."""
         return np.sqrt((self.nearest**2).sum(1).mean(0))
+
+    @cached_property
+    def felt(self) -> Mask:
+        """The components that count. In a large basis, those that a repair removed do not."""
+        if self.basis.size <= LARGE_BASIS:
+            return np.ones(self.basis.size, bool)
+        leading = self.spectrum[: int(LEADING_SHARE * self.basis.size)]
+        return self.spectrum >= BLIND_BELOW * np.median(leading)
+
+    @cached_property
+    def ordering_spectrum(self) -> Float[np.ndarray, " m"]:
+        """The spectrum by which components are removed. In a large basis, it is without chance."""
+        spectrum = self.spectrum.copy()
+        if self.basis.size > LARGE_BASIS:
+            spectrum[self.felt] = without_chance(spectrum[self.felt])
+        return spectrum
 
     @cached_property
     def steepness(self) -> float:

@@ -30,6 +30,8 @@ def tile_shape(shape: Sequence[int], size: int) -> tuple[int, ...]:
 
 def project(basis: Basis, images: Images) -> Float[jax.Array, "batch tiles d"]:
     """The coordinates of each tile of each image."""
+    if math.prod(images.shape[1:]) == basis.size:
+        basis.check_fits(images)
     return basis.coordinates(split(images, basis.size) - basis.mean[None, None])
 
 
