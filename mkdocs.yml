@@ -7,6 +7,7 @@ nav:
       - models.md
       - data.md
       - command.md
+      - sweeps.md
       - attacks.md
       - tilting.md
       - auditing.md
