@@ -120,7 +120,7 @@ class HeatMap:
         """The map as it is drawn. Cells much smaller than a pixel would only show as noise."""
         if max(np.shape(self.values)) <= MOST_CELLS or self.is_named:
             return self
-        values = np.asarray(self.values, np.float32)
+        values: np.ndarray = np.asarray(self.values, np.float32)
         height, width = values.shape
         for axis, size in enumerate((height, width)):
             starts = np.arange(0, size, math.ceil(size / MOST_CELLS))

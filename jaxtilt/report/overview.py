@@ -242,7 +242,9 @@ def _series(table: _Table, x: str) -> dict[str, list[Row]]:
     return {name_of(rows[0], named): sorted(rows, key=order) for rows in groups}
 
 
-def _points(rows: Sequence[Row], x: str, y: str) -> tuple[np.ndarray, ...]:
+def _points(
+    rows: Sequence[Row], x: str, y: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     rows = sorted(rows, key=lambda row: row[x])
     return _column(rows, x), *_band(rows, y)
 

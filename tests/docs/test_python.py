@@ -21,6 +21,7 @@ CLAIMS = {
     ],
     "index.md": ["found.score > 10 * found.threshold", "Path('audit.png').is_file()"],
     "command.md": ["result.rows[2]['ratio'] > result.rows[1]['ratio'] > 1"],
+    "sweeps.md": ["'ratio' in table and len(files) == 4 and all(map(Path.is_file, files))"],
     "models.md": [
         "jt.accuracy(model, *jt.data.load('mnist_sample').test) > 0.85",
         "np.allclose(jt.predict(service, images[:8]), jt.predict(model, images[:8]), atol=1e-3)",

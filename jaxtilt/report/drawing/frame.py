@@ -174,6 +174,6 @@ class Frame:
         self.axes.add_artist(grid)
 
 
-def _marks(x: Sequence[float], y: Sequence[float], marker: int, transform: Transform) -> Line2D:
+def _marks(x: Sequence[float], y: Sequence[float], marker: Any, transform: Transform) -> Line2D:
     style: dict[str, Any] = {"markersize": TICK / POINT, "markeredgewidth": 0.6, "color": "black"}
     return Line2D(x, y, linestyle="", marker=marker, transform=transform, clip_on=False, **style)

@@ -26,7 +26,8 @@ def draw(axes: Axes, panel: HeatMap, room: Room) -> Frame:
     values = np.ma.masked_invalid(np.asarray(panel.values, float))
     rows, columns = panel.shape or values.shape
     log = panel.log and bool((values > 0).filled(False).any())
-    scale = (colors.LogNorm if log else colors.Normalize)(*panel.limits or (), clip=True)
+    low, high = panel.limits or (None, None)
+    scale = (colors.LogNorm if log else colors.Normalize)(low, high, clip=True)
     scale.autoscale_None(values if values.count() else [0, 1])
     shades = scale(values)
     across, down = (-0.5, columns - 0.5), (rows - 0.5, -0.5)
@@ -83,7 +84,7 @@ def _write_values(frame: Frame, panel: HeatMap, shades: np.ndarray) -> None:
     spreads = np.full_like(values, np.nan) if panel.deviations is None else panel.deviations
     entries = {}
     for place, value in np.ndenumerate(values):
-        spread = np.asarray(spreads, float)[place]
+        spread = float(np.asarray(spreads, float)[place])
         lines = [f"{value:.1%}" if panel.percent else number(value)] * (not np.isnan(value))
         if np.isfinite(spread):
             lines.append(f"± {100 * spread:.1f}" if panel.percent else f"± {number(spread, 2)}")

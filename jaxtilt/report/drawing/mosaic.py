@@ -57,8 +57,8 @@ def draw(axes: Axes, grid: ImageGrid, room: Room) -> Frame:
         text.put(axes, labels[name], place, axes.transData, (0, 0), text.SMALL, **style)
         bottom += under_each(notes.get(name, ()), bottom + text.POINT, "top")
         top = max(bottom, top + text.height(labels[name], text.SMALL)) + _SPACE * pitch
-    style = {"facecolors": "none", "edgecolors": _OUTLINE}
-    axes.add_artist(PolyCollection(outlines, linewidths=0.4, clip_on=False, **style))
+    outline = PolyCollection(outlines, facecolors="none", edgecolors=_OUTLINE, linewidths=0.4)
+    axes.add_artist(outline).set_clip_on(False)
     axes.set(xlim=(0, columns * pitch), ylim=(top or 1, 0), frame_on=False)
 
     natural = left + columns * pitch + text.GAP

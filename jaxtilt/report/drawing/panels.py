@@ -33,6 +33,8 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # TrueType; publishers refuse the default, Type 3.
     "pdf.use14corefonts": False,
     "image.composite_image": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "axes.facecolor": "white",
     "axes.edgecolor": "black",
     "axes.linewidth": 0.6,
@@ -90,7 +92,7 @@ def _sheet(
     panels: Sequence[Panel], columns: int, room: Room, width: float | None = None
 ) -> mpl.figure.Figure:
     """The panels, `columns` to a row, on a sheet that is just large enough, or `width` wide."""
-    sheet = mpl.figure.Figure(dpi=_DOTS_PER_INCH, facecolor="white", layout="none")
+    sheet = mpl.figure.Figure(dpi=_DOTS_PER_INCH, facecolor="white")
     frames = []
     for panel in panels:
         axes = sheet.add_axes((0, 0, 1, 1))

@@ -61,8 +61,8 @@ def bars(axes: Axes, panel: Bars, room: Room) -> Frame:
         drawn = axes.bar(x, _finite(values), width, color=_colour(position), hatch=hatch)
         entries[_counted(label, lost.sum())] = drawn
         if label in (panel.errors or {}):
-            low, high = _edges(values, *np.asarray((panel.errors or {})[label]), panel.percent)
-            axes.vlines(x, low, high, color="black", linewidth=0.8)
+            low, high = np.asarray((panel.errors or {})[label])
+            axes.vlines(x, *_edges(values, low, high, panel.percent), color="black", linewidth=0.8)
     log_y = panel.log_y and axes.dataLim.y1 > 0
     _scale(axes, False, log_y)
     axes.set_xlim(-0.55, len(centres) - 0.45)
@@ -142,7 +142,7 @@ def _scale(axes: Axes, log_x: bool, log_y: bool) -> None:
 
 def _with_y_axis(axes: Axes, room: Room, label: str, **kind: bool) -> Frame:
     frame = Frame(axes, room.width, room.height, right=OVERHANG)
-    frame.y_axis(ticks.choose(axes.get_ylim(), room.height, **kind), label, grid=True)
+    frame.y_axis(ticks.choose(axes.get_ylim(), room.height, (), **kind), label, grid=True)
     return frame
 
 
