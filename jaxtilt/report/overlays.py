@@ -39,11 +39,16 @@ def figures(jobs: Mapping[str, Sequence[Figure]], settings: Mapping[str, Row]) -
             _panel([(names[setting], list(seeds.values())) for setting, seeds in versions.items()])
             for versions in panels.values()
         ]
+        lacking = [job for job, own in jobs.items() if name not in (figure.name for figure in own)]
+        if lacking and len(jobs) - len(lacking) == 1:
+            continue
         if legible := [panel for panel in joined if 0 < len(panel.curves) <= MOST_CURVES]:
             caption = (
                 f"The curves of each job's figure “{name}”. With several seeds, each is their mean "
                 "and its band spans one sample deviation."
             )
+            if lacking:
+                caption += f" These have no such curves: {', '.join(lacking)}."
             overlaid.append(Figure(f"all_{name}", caption, legible))
     return overlaid
 

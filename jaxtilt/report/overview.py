@@ -35,8 +35,9 @@ class _Table(NamedTuple):
 
     Attributes:
       baselines: the rows that the others are compared with, such as the untilted model's.
-      axes: the settings and numeric labels that vary among the other rows, numbers first.
-      labels: every label that varies at all.
+      axes: the settings and numeric labels that vary among the other rows. Numbers come first,
+        and among them those with the most values.
+      labels: every label that varies at all or, if none does, all of them.
       norm: the norm of these rows, if the summary has others too.
     """
 
@@ -65,9 +66,13 @@ class _Table(NamedTuple):
         return name_of(row, union([apart, words]))
 
     @property
+    def has_seeds(self) -> bool:
+        return any(row[SEEDS] > 1 for row in self.rows)
+
+    @property
     def spread(self) -> str:
         """What bands and bars mean, for a caption."""
-        if any(row[SEEDS] > 1 for row in self.rows):
+        if self.has_seeds:
             return "Bands and error bars span one sample deviation over seeds, round the mean."
         return "Any bands and error bars are 95% intervals over images."
 
@@ -113,11 +118,11 @@ def _arranged(summary: Result, rows: list[Row], norm: str) -> _Table:
     baselines = kinds[0] if has_baseline else []
     others = [row for row in rows if not any(row is baseline for baseline in baselines)]
     metrics = [m for m in summary.metrics if any(is_number(row.get(m)) for row in others)]
-    table = _Table(
-        others, baselines, [], varying(rows, summary.labels), metrics, summary.percent, norm
-    )
+    labels = varying(rows, summary.labels) or list(summary.labels)
+    table = _Table(others, baselines, [], labels, metrics, summary.percent, norm)
     axes = telling(others, [*summary.swept, *numbers])
-    return table._replace(axes=sorted(axes, key=lambda key: not table.is_numeric(key)))
+    axes.sort(key=lambda key: (not table.is_numeric(key), -len(grouped(others, [key]))))
+    return table._replace(axes=axes)
 
 
 def _of_grids(tables: Sequence[_Table]) -> list[Figure]:
@@ -150,12 +155,14 @@ def _against_setting(table: _Table, metric: str) -> Panel:
         return _bars(table, metric)
     x = table.axes[0]
     ends = [min(row[x] for row in table.rows), max(row[x] for row in table.rows)]
-    curves = [Curve(name, *_points(rows, x, metric)) for name, rows in _series(table, x).items()]
+    curves = [
+        Curve(name, *_points(table, rows, x, metric)) for name, rows in _series(table, x).items()
+    ]
     for group in grouped(table.baselines, table.apart(table.baselines, x)).values():
         # A baseline has its own points where the swept setting changes it too, and else is level.
         rows = group if varying(group, [x]) else [{**group[0], x: end} for end in ends]
         name = table.baseline_name(group[0], x)
-        curves.append(Curve(name, *_points(rows, x, metric), style="dashed"))
+        curves.append(Curve(name, *_points(table, rows, x, metric), style="dashed"))
     return Curves(
         curves=curves,
         x_label=x,
@@ -167,15 +174,14 @@ def _against_setting(table: _Table, metric: str) -> Panel:
 
 
 def _bars(table: _Table, metric: str) -> Bars:
-    rows = [*table.baselines, *table.rows]
-    across = table.axes[:1] or table.labels
-    apart = varying(table.rows, (key for key in table.labels if key not in across))
-    apart += [key for key in table.labels if key not in (*across, *apart) and _is_text(rows, key)]
+    rows = [row for row in (*table.baselines, *table.rows) if is_number(row.get(metric))]
+    across = table.axes[:1] or sorted(table.labels, key=lambda k: -len(grouped(rows, [k])))[:1]
+    apart = table.apart(rows, *across)
     categories = grouped(rows, across)
     series, errors = {}, {}
     for members in grouped(rows, apart).values():
         found = {values: same[0] for values, same in grouped(members, across).items()}
-        heights, *edges = _band([found.get(category, {}) for category in categories], metric)
+        heights, *edges = _band(table, [found.get(category, {}) for category in categories], metric)
         name = name_of(members[0], apart)
         series[name], errors[name] = heights, edges
     return Bars(
@@ -197,6 +203,7 @@ def _heat_map(table: _Table, rows: Sequence[Row], metric: str) -> HeatMap:
     def matrix(column: str) -> np.ndarray:
         return np.array([[found.get((a, b), {}).get(column) for a in across] for b in down], float)
 
+    shared = _finite(table.rows, metric)
     group = name_of(rows[0], table.apart(table.rows, x, y))
     return HeatMap(
         values=matrix(metric),
@@ -207,7 +214,8 @@ def _heat_map(table: _Table, rows: Sequence[Row], metric: str) -> HeatMap:
         x_ticks=[as_label(value) for value in across],
         y_ticks=[as_label(value) for value in down],
         percent=metric in table.percent,
-        log=metric not in table.percent and _spans_a_decade(rows, metric),
+        log=metric not in table.percent and _spans_a_decade(table.rows, metric),
+        limits=(float(shared.min()), float(shared.max())) if len(shared) else None,
     )
 
 
@@ -216,8 +224,8 @@ def _trade_off(table: _Table) -> Curves:
     along, fragility = table.axes[0], table.metrics[1]
 
     def curve(name: str, rows: Sequence[Row], notes: Sequence[str]) -> Curve:
-        x, left, right = _band(rows, fragility)
-        return Curve(name, x, *_band(rows, ACCURACY), left=left, right=right, notes=notes)
+        x, left, right = _band(table, rows, fragility)
+        return Curve(name, x, *_band(table, rows, ACCURACY), left=left, right=right, notes=notes)
 
     curves = []
     for name, rows in _series(table, along).items():
@@ -243,22 +251,29 @@ def _series(table: _Table, x: str) -> dict[str, list[Row]]:
 
 
 def _points(
-    rows: Sequence[Row], x: str, y: str
+    table: _Table, rows: Sequence[Row], x: str, y: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     rows = sorted(rows, key=lambda row: row[x])
-    return _column(rows, x), *_band(rows, y)
+    return _column(rows, x), *_band(table, rows, y)
 
 
-def _band(rows: Sequence[Row], metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _band(
+    table: _Table, rows: Sequence[Row], metric: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The means with their edges: over seeds if there are several, and else over images."""
     mean, spread = _column(rows, metric), _column(rows, f"{metric}_sd")
-    if any(row.get(SEEDS, 0) > 1 for row in rows):
+    if table.has_seeds:
         return mean, mean - spread, mean + spread
     return mean, _column(rows, f"{metric}_low"), _column(rows, f"{metric}_high")
 
 
 def _column(rows: Sequence[Row], name: str) -> np.ndarray:
     return np.array([row[name] if is_number(row.get(name)) else math.nan for row in rows], float)
+
+
+def _finite(rows: Sequence[Row], name: str) -> np.ndarray:
+    values = _column(rows, name)
+    return values[np.isfinite(values)]
 
 
 def _is_text(rows: Sequence[Row], key: str) -> bool:
@@ -270,8 +285,7 @@ def _is_logarithmic(table: _Table, metric: str) -> bool:
 
 
 def _spans_a_decade(rows: Sequence[Row], name: str) -> bool:
-    values = _column(rows, name)
-    finite = values[np.isfinite(values)]
+    finite = _finite(rows, name)
     return bool(len(finite) and 0 < 10 * finite.min() <= finite.max())
 
 

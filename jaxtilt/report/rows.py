@@ -16,8 +16,9 @@ FAILED_SEARCHES = "failed_searches"
 ATTACK, ALL = "attack", "all"
 # A setting that is switched off, as the command line writes it.
 NULL = "null"
-# A column `x_low` is shown within the cell of `x`, and so on.
-ENDINGS = ("sd", "low", "high", "failed")
+# A column `x_low` is shown within the cell of `x`, and in a summary so are `x_sd` and `x_failed`.
+BOUNDS = ("low", "high")
+ENDINGS = ("sd", *BOUNDS, "failed")
 
 
 def plain(value: object) -> Any:
@@ -46,11 +47,12 @@ def columns(rows: Sequence[Row]) -> list[str]:
 def main_columns(rows: Sequence[Row]) -> list[str]:
     """The columns that are not part of another.
 
-    >>> main_columns([{"l2": 1, "l2_sd": 0.1, "too_high": True}])
+    >>> main_columns([{"l2": 1, "l2_low": 0.1, "too_high": True}])
     ['l2', 'too_high']
     """
     names = union(rows)
-    parts = {f"{name}_{end}" for name in names for end in ENDINGS}
+    endings = ENDINGS if SEEDS in names else BOUNDS
+    parts = {f"{name}_{end}" for name in names for end in endings}
     return [name for name in names if name not in parts]
 
 

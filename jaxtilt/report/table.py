@@ -59,7 +59,7 @@ def _cell(result: Result, row: Row, name: str) -> str:
         return as_label(value) if name in result.labels or isinstance(value, int) else number(value)
 
     parts = [text(name)]
-    if (spread := row.get(f"{name}_sd")) is not None:
+    if SEEDS in row and (spread := row.get(f"{name}_sd")) is not None:
         parts.append(
             f"± {100 * spread:.2f}" if name in result.percent else f"± {number(spread, 2)}"
         )

@@ -42,7 +42,9 @@ def each(lines):
     return pytest.mark.parametrize("words", lines, ids=" ".join)
 
 
-OURS = [words for words in map(arguments, COMMANDS) if words not in (None, ["--help"])]
+# These have no settings to check. tests/report redraws a run.
+OTHERS = (None, ["--help"], ["--redraw", "runs/a"])
+OURS = [words for words in map(arguments, COMMANDS) if words not in OTHERS]
 
 
 @pytest.fixture(autouse=True)

@@ -115,17 +115,19 @@ def test_a_sweep_over_names_becomes_bars(tilt_job):
 
 
 def test_two_settings_give_a_heat_map_and_the_trade_off_as_jobs_or_as_lists(tilt_job):
-    jobs = [tilt_job(0, k, d) for k, d in itertools.product((40, 10), (2, 4, 8))]
+    jobs = [tilt_job(0, k, d) for k, d in itertools.product((40, 10, 20), (2, 4, 8))]
     rows = [jobs[0].rows[0], *(job.rows[1] for job in jobs)]
     listed = overview.completed(dataclasses.replace(jobs[0], rows=rows))
     for result in (sweep(jobs, ["tilt.k", "tilt.d"]), listed):
         accuracy, distance = panels(result, "heat_map")
-        assert (distance.x_ticks, distance.y_ticks) == (["10", "40"], ["2", "4", "8"])
-        np.testing.assert_allclose(distance.values, [[0.1, 0.025]] * 3)
+        assert (distance.x_ticks, distance.y_ticks) == (["10", "20", "40"], ["2", "4", "8"])
+        np.testing.assert_allclose(distance.values, [[0.1, 0.05, 0.025]] * 3)
         np.testing.assert_allclose(accuracy.values[:, 0], [0.88, 0.86, 0.82])
         curves = by_label(panels(result, "trade_off")[0])
         assert list(curves) == ["d=2", "d=4", "d=8", "original"]
-        np.testing.assert_allclose([curves["d=4"].x, curves["d=4"].y], [[0.1, 0.025], [0.86] * 2])
+        np.testing.assert_allclose(
+            [curves["d=4"].x, curves["d=4"].y], [[0.1, 0.05, 0.025], [0.86] * 3]
+        )
 
 
 def test_the_jobs_own_curves_are_averaged_over_seeds(tilt_job):

@@ -35,10 +35,10 @@ def draw(axes: Axes, grid: ImageGrid, room: Room) -> Frame:
     size = float(np.clip(0.9 * pitch / (widest or 1e-9), text.SMALLEST, text.SMALL))
 
     def under_each(entries: Sequence[str], y: float, side: str) -> float:
+        entries = [text.wrapped(entry, pitch, size) for entry in entries]
         for column, entry in enumerate(entries):
-            lines = "\n".join(text.clipped(line, pitch, size) for line in entry.split("\n"))
             place = (column + 0.5) * pitch, y
-            text.put(axes, lines, place, axes.transData, size=size, verticalalignment=side)
+            text.put(axes, entry, place, axes.transData, size=size, verticalalignment=side)
         return max((text.height(entry, size) for entry in entries), default=0)
 
     top, outlines = 0.0, []

@@ -65,6 +65,8 @@ def bars(axes: Axes, panel: Bars, room: Room) -> Frame:
             axes.vlines(x, *_edges(values, low, high, panel.percent), color="black", linewidth=0.8)
     log_y = panel.log_y and axes.dataLim.y1 > 0
     _scale(axes, False, log_y)
+    if not log_y and axes.dataLim.y0 >= 0:
+        axes.set_ylim(bottom=0)
     axes.set_xlim(-0.55, len(centres) - 0.45)
     wide = min(max(room.width, _CATEGORY_INCHES * len(centres)), room.widest)
     kind = {"log": log_y, "percent": panel.percent}
