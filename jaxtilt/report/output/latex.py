@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jaxtilt.report import seeds, table
 from jaxtilt.report.result import Result
-from jaxtilt.report.rows import FAILED_JOBS, FAILED_SEARCHES, SEEDS, final, is_number, varying
+from jaxtilt.report.rows import ALL, FAILED_JOBS, FAILED_SEARCHES, SEEDS, final, is_number
 
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi"
 _GREEK += " pi rho sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Sigma Phi Omega"
@@ -57,7 +57,7 @@ def tabular(result: Result, metrics: Sequence[str] | None = None) -> str:
     known = table.heading(summary)
     if unknown := [name for name in metrics or () if name not in known]:
         raise ValueError(f"There is no column {unknown[0]!r}. The columns: {', '.join(known)}.")
-    labels = varying(summary.rows, summary.labels) or summary.labels
+    labels = [key for key in summary.labels if any(row.get(key) != ALL for row in summary.rows)]
     counts = [name for name in (SEEDS, FAILED_JOBS, FAILED_SEARCHES) if name in known]
     chosen = metrics or [name for name in summary.metrics if name in known] or known
     names, body = table.cells(summary, list(dict.fromkeys([*labels, *counts, *chosen])))
