@@ -107,8 +107,13 @@ class Job:
             "device": _device(),
             "seconds": round(time.perf_counter() - started, 1),
         }
-        provenance = {**result.provenance, **provenance}
-        write(self.out, dataclasses.replace(result, published=published, provenance=provenance))
+        completed = dataclasses.replace(
+            result,
+            published=published,
+            per_image={**record.per_image, **result.per_image},
+            provenance={**result.provenance, **provenance},
+        )
+        write(self.out, completed)
         for part in record.parts:
             shutil.rmtree(part, ignore_errors=True)
 

@@ -19,6 +19,7 @@ from jaxtilt.data import Dataset
 from jaxtilt.defences import adversarial_training, trades
 from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.journal import note_each_image
 from jaxtilt.experiments.common.settings import Settings, distinct
 from jaxtilt.experiments.common.trained import Trained, reused, trained_model
 from jaxtilt.experiments.figures import adversarial_training as figures
@@ -179,6 +180,7 @@ def _row(config: Config, dataset: Dataset, attacked: Dataset, method: str, model
         row[column], fooled = 1 - success.mean(), fooled | success
     evaluation = Evaluation(key, classifier, attacked.test, effort=config.attack.effort)
     fooled |= evaluation.within(norm, [epsilon])[epsilon].outcome.success
+    note_each_image(method, labels=labels, predictions=evaluation.predictions, success=fooled)
     row |= with_interval("robust_accuracy", np.mean, ~fooled, seed=config.seed)
     return row | {"train_seconds": model.seconds}
 

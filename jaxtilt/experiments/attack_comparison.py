@@ -59,5 +59,7 @@ def run(config: Config) -> Result:
         quantities={
             f"Mean distance, average case: {row['attack']}": f"{row['average']:.3g}" for row in rows
         },
+        per_image={"labels": comparison.labels, "targets": comparison.targets}
+        | {f"{name}_distances": one.distances for name, one in comparison.measured.items()},
         reused=reused([subject.model]),
     )

@@ -23,6 +23,7 @@ from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.data import Dataset, Split
 from jaxtilt.evaluation import evaluate
 from jaxtilt.experiments.common.bases import fitted_basis
+from jaxtilt.experiments.common.journal import note_each_image
 from jaxtilt.experiments.common.subject import Subject, SubjectSettings, layer_name
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import audit as figures
@@ -144,7 +145,7 @@ def run(config: Config) -> Result:
         files["filter.safetensors"] = partial(auditing.save_filter, basis=basis, remove=remove)
 
     rows = [
-        {"model": name} | _row(config, version, dataset, received.answers, key)
+        _row(config, name, version, dataset, received.answers, key)
         for name, version in versions.items()
     ]
     return Result(
@@ -231,11 +232,18 @@ def _left_out(network: NetworkAudit | None) -> str:
 
 
 def _row(
-    config: Config, version: _Version, dataset: Dataset, received: np.ndarray, key: jax.Array
+    config: Config,
+    name: str,
+    version: _Version,
+    dataset: Dataset,
+    received: np.ndarray,
+    key: jax.Array,
 ) -> dict[str, Any]:
     answers, attacked = version.answers, config.attack_images
-    worst = max(version.weights, key=lambda name: version.weights[name].score, default=None)
+    worst = max(version.weights, key=lambda layer: version.weights[layer].score, default=None)
+    note_each_image(name, predictions=answers)
     row = {
+        "model": name,
         "suspicious": version.suspicious,
         "gradient_score": version.gradients.score,
         "weight_score": None if worst is None else version.weights[worst].score,
@@ -253,6 +261,7 @@ def _row(
         outcome = evaluate(
             key, version.classifier, dataset.test.images[chosen], answers[chosen], "l2"
         )
+        note_each_image(name, attacked=chosen, distance=outcome.distance)
         row["median_l2"] = float(norms.median(outcome.distance))
         row["failed_searches"] = np.isinf(outcome.distance).sum()
     return row

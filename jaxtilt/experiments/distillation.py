@@ -23,6 +23,7 @@ from jaxtilt.defences import distillation, sensitivity
 from jaxtilt.evaluation import evaluate
 from jaxtilt.experiments.common.architecture import Architecture, module_for
 from jaxtilt.experiments.common.dataset import DataConfig
+from jaxtilt.experiments.common.journal import note_each_image
 from jaxtilt.experiments.common.model_keys import evaluation_key
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import Trained, reused, trained_model
@@ -91,7 +92,8 @@ def run(config: Config) -> Result:
     attacked = dataset.limit(test=config.attack.images).test
 
     def row(name: str, temperature: float, model: Trained, teacher: Trained | None) -> Row:
-        columns = _measure(config, dataset, attacked, model.classifier, temperature)
+        columns, distances = _measure(config, dataset, attacked, model.classifier, temperature)
+        note_each_image(f"{name}_{temperature:g}", **distances)
         taught = None if teacher is None else accuracy(teacher.classifier, *dataset.test)
         bar.update()
         return {"model": name, "temperature": temperature, "teacher_accuracy": taught, **columns}
@@ -176,7 +178,8 @@ def _distil(config: Config, dataset: Dataset, temperature: float) -> _Pair:
 
 def _measure(
     config: Config, dataset: Dataset, attacked: Split, classifier: Classifier, temperature: float
-) -> Row:
+) -> tuple[Row, dict[str, np.ndarray]]:
+    """A model's columns, and each attack's distances."""
     key, images = jax.random.key(config.seed), attacked.images
     predictions = predict(classifier, images).argmax(-1)
     goal = targeted(other_classes(key, predictions, len(dataset.classes)))
@@ -199,10 +202,11 @@ def _measure(
         "jsma": np.isfinite(plain).mean(),
         "jsma_rescaled": np.isfinite(rescaled).mean(),
     }
+    each = {"nearest": nearest, "jsma": plain, "jsma_rescaled": rescaled}
     for norm in config.attack.norms:
-        found = distances(METHODS[f"cw_{norm}"])
+        each[f"cw_{norm}"] = found = distances(METHODS[f"cw_{norm}"])
         row |= {f"cw_{norm}": np.isfinite(found).mean(), f"mean_{norm}": found.mean()}
-    return row
+    return row, each
 
 
 def _quantities(rows: Sequence[Row]) -> dict[str, str]:

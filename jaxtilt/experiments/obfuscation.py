@@ -11,7 +11,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxtilt import defences
-from jaxtilt.attacks import Attack, pgd
+from jaxtilt.attacks import pgd
 from jaxtilt.attacks.driver.entry import attack
 from jaxtilt.attacks.goals import untargeted
 from jaxtilt.checks import integer, number
@@ -27,6 +27,7 @@ from jaxtilt.evaluation import evaluate
 from jaxtilt.evaluation.diagnosis import Diagnosis, diagnose
 from jaxtilt.evaluation.gradients import GradientWarning
 from jaxtilt.experiments.common.bases import fitted_basis
+from jaxtilt.experiments.common.journal import note_each_image
 from jaxtilt.experiments.common.settings import distinct
 from jaxtilt.experiments.common.subject import SubjectSettings
 from jaxtilt.experiments.common.trained import reused
@@ -180,26 +181,30 @@ def _row(
     key, (images, labels), defended = jax.random.key(config.seed), attacked, example.defended
     method = pgd(config.epsilon, config.norm, steps=config.attack.steps, loss="cross_entropy")
 
-    def left(method: Attack, classifier: Classifier, judge: Classifier | None = None) -> float:
+    def left(column: str, classifier: Classifier, judge: Classifier | None = None) -> float:
         outcome = attack(key, method, classifier, images, untargeted(labels), judge=judge)
+        note_each_image(f"{name}_{column}", success=outcome.success)
         return 1 - outcome.success.mean()
 
     frozen = evaluated = None
     if isinstance(defended, Randomized):
-        frozen = left(method, Partial(_frozen, defended, np.uint32(config.seed)), judge=defended)
+        frozen = left(
+            "frozen_pgd", Partial(_frozen, defended, np.uint32(config.seed)), judge=defended
+        )
     else:
         with warnings.catch_warnings(action="ignore", category=GradientWarning):
             outcome = evaluate(key, defended, images, labels, config.norm, config.epsilon)
+        note_each_image(f"{name}_evaluate", success=outcome.success)
         evaluated = 1 - outcome.success.mean()
     return {
         "defence": name,
         "kind": example.kind,
         "accuracy": accuracy(defended, images, labels, key),
-        "pgd": left(method, defended),
+        "pgd": left("pgd", defended),
         "frozen_pgd": frozen,
         "evaluate": evaluated,
         "counter": example.counter,
-        "countered": left(method, example.countered),
+        "countered": left("countered", example.countered),
         "masked": diagnosis.masked,
         "failed": ", ".join(check.name for check in diagnosis.checks if check.failed),
     }

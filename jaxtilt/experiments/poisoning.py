@@ -21,6 +21,7 @@ from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.backdoors import PoisonConfig, SignalConfig
 from jaxtilt.experiments.common.bases import fitted_basis
 from jaxtilt.experiments.common.dataset import DataConfig, require_victims
+from jaxtilt.experiments.common.journal import note_each_image
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import Trained, reused, trained_model
 from jaxtilt.experiments.figures import poisoning as figures
@@ -93,12 +94,20 @@ def run(config: Config) -> Result:
                 trained = poisoning.model(config.model, config.recipe, extended, config.seed)
             models.setdefault(f"{name}.safetensors", trained)
             label = {"mode": mode, "rate": rate, "signal": signal}
+            answers = partial(_predictions, trained.classifier, backdoor, dataset.test)
+            found = {
+                "predictions": answers(0, False),
+                "triggered": answers(1, False),
+                "triggered_8bit": answers(1, True),
+            }
+            note_each_image(f"{mode}_{rate:g}_signal{signal}", labels=dataset.test.labels, **found)
             count = poisoned_count(rate, len(dataset.train.labels))
             rows.append(
-                {**label, "poisoned": count, **_row(trained, backdoor, dataset.test, target)}
+                {**label, "poisoned": count, **_row(trained, backdoor, found, dataset.test, target)}
             )
             for eight_bit, ratio in itertools.product((False, True), sorted(config.ratios)):
-                scores = _scores(trained.classifier, backdoor, sample, target, ratio, eight_bit)
+                predictions = _predictions(trained.classifier, backdoor, sample, ratio, eight_bit)
+                scores = _scores(predictions, sample, target)
                 points.append({**label, "eight_bit": eight_bit, "ratio": ratio, **scores})
 
     signals = {
@@ -135,18 +144,16 @@ def run(config: Config) -> Result:
     )
 
 
-def _scores(
-    classifier: Classifier,
-    backdoor: Backdoor,
-    test: Split,
-    target: int,
-    ratio: float,
-    eight_bit: bool,
-) -> Row:
+def _predictions(
+    classifier: Classifier, backdoor: Backdoor, test: Split, ratio: float, eight_bit: bool
+) -> np.ndarray:
     corrupt = Partial(
         _corrupt_8bit if eight_bit else Backdoor.corrupt, backdoor, ratio=np.float32(ratio)
     )
-    predictions = predict(preprocessed(classifier, corrupt), test.images).argmax(-1)
+    return np.asarray(predict(preprocessed(classifier, corrupt), test.images).argmax(-1))
+
+
+def _scores(predictions: np.ndarray, test: Split, target: int) -> Row:
     return {
         "accuracy": (predictions == test.labels).mean(),
         "target_rate": (predictions[test.labels != target] == target).mean(),
@@ -156,15 +163,17 @@ def _scores(
 _corrupt_8bit = partial(Backdoor.corrupt, eight_bit=True)
 
 
-def _row(trained: Trained, backdoor: Backdoor, test: Split, target: int) -> Row:
-    scores = partial(_scores, trained.classifier, backdoor, test, target)
-    clean = scores(0, False)
+def _row(
+    trained: Trained, backdoor: Backdoor, found: dict[str, np.ndarray], test: Split, target: int
+) -> Row:
+    scores = {name: _scores(predictions, test, target) for name, predictions in found.items()}
+    clean = scores["predictions"]
     return {
         "epsilon": float(backdoor.epsilon),
         "accuracy": clean["accuracy"],
         "false_target": clean["target_rate"],
-        "target_rate": scores(1, False)["target_rate"],
-        "target_rate_8bit": scores(1, True)["target_rate"],
+        "target_rate": scores["triggered"]["target_rate"],
+        "target_rate_8bit": scores["triggered_8bit"]["target_rate"],
         "train_seconds": trained.seconds,
     }
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.files import MODEL_FILE
-from jaxtilt.classifiers.prediction import accuracy
+from jaxtilt.classifiers.prediction import accuracy, predict
 from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.dataset import DataConfig
@@ -40,7 +40,8 @@ def run(config: Config) -> Result:
     for epoch in history:
         if epoch.pop("test_set", None) != test_set:
             epoch.pop("test_accuracy", None)
-    score = accuracy(trained.classifier, *dataset.test)
+    predictions = predict(trained.classifier, dataset.test.images).argmax(-1)
+    score = (predictions == dataset.test.labels).mean()
     row = {
         "model": config.model.name,
         "epochs": config.recipe.epochs,
@@ -70,6 +71,7 @@ def run(config: Config) -> Result:
         glossary={"train_accuracy": "over the last epoch's batches, with any augmentation"},
         figures=[Figure("training", "Loss and accuracy after each epoch.", panels)],
         quantities={"accuracy of the clean model": f"{score:.1%}"},
+        per_image={"labels": dataset.test.labels, "predictions": predictions},
         reused=reused([trained]),
         files={MODEL_FILE: trained.save, "metrics.csv": partial(write_csv, rows=history)},
     )

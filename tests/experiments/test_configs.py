@@ -229,6 +229,8 @@ def test_run(name, command, data_folder, cache, monkeypatch, request):
         assert f"data.path={request.getfixturevalue('tfds_name')}" in words
     results = command(*words)
     assert not results["published"], "a shrunk run must not stand beside a paper's figures"
+    if results["experiment"] not in ("hide", "reveal", "compare"):
+        assert "per_image.npz" in results["files"]
     check(results)
 
 

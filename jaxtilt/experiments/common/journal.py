@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from numpy.typing import ArrayLike
+
 from jaxtilt.data import Dataset
 from jaxtilt.training import OnEpoch
 
@@ -20,12 +22,14 @@ class Journal:
     Attributes:
         watchers: each is called after every epoch of training.
         data: the data set that was read last.
+        per_image: results for each image, which join those of the experiment's `Result`.
         parts: the cache's folders of unfinished work, which can go once the result is written.
         resumed: whether any of that work was found there.
     """
 
     watchers: Sequence[OnEpoch] = ()
     data: Dataset | None = None
+    per_image: dict[str, ArrayLike] = field(default_factory=dict)
     parts: list[Path] = field(default_factory=list)
     resumed: bool = False
 
@@ -54,6 +58,12 @@ def note_data(dataset: Dataset) -> Dataset:
     if journal := current():
         journal.data = dataset
     return dataset
+
+
+def note_each_image(row: str, **arrays: ArrayLike) -> None:
+    """Records the results for each image behind a row's figures, as ``ROW_NAME``."""
+    if journal := current():
+        journal.per_image |= {f"{row}_{name}": array for name, array in arrays.items()}
 
 
 def note_epoch(metrics: dict[str, float | str]) -> None:

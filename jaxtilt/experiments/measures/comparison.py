@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from jaxtilt import attacks, norms
+from jaxtilt import attacks, norms, store
 from jaxtilt.attacks import Attack
 from jaxtilt.attacks.driver.entry import attack
 from jaxtilt.attacks.goals import targeted
@@ -19,6 +20,8 @@ from jaxtilt.core.budgets import COMPARED_VALUES
 from jaxtilt.core.intervals import with_interval
 from jaxtilt.core.progress import progress
 from jaxtilt.core.shapes import Key
+from jaxtilt.experiments.common.caching import resumable
+from jaxtilt.experiments.common.model_keys import classifier_key
 from jaxtilt.experiments.common.settings import each
 from jaxtilt.norms.l0 import L0
 from jaxtilt.report import Row
@@ -111,10 +114,12 @@ def compare(
     shifts = random.permuted(np.tile(np.arange(1, classes), (len(order), 1)), axis=1)
     targets = np.sort((labels[:, None] + shifts[:, : config.targets]) % classes)
 
-    measured = {}
+    measured, model = {}, classifier_key(classifier, images)
     with progress("comparing", len(config.methods), "attack") as bar:
         for name in config.methods:
-            measured[name] = _measure(key, METHODS[name], classifier, images, targets)
+            measure = partial(_measure, key, METHODS[name], classifier, images, targets)
+            part = resumable(measure, {"model": model, "attack": name}, (key, images, targets))
+            measured[name] = AttackResults(**part.arrays, **part.notes)
             bar.update()
     return Comparison(images, labels, targets, measured)
 
@@ -143,7 +148,8 @@ def summarise(distances: Float[np.ndarray, "images targets"], seed: int = 0) -> 
 
 def _measure(
     key: Key, method: Attack, classifier: Classifier, images: np.ndarray, targets: np.ndarray
-) -> AttackResults:
+) -> store.Stored:
+    """The fields of `AttackResults`."""
     each_image = targets.shape[1]
     size = max(COMPARED_VALUES // (each_image * images[0].size), 1)
     distances, gradients = [], []
@@ -161,4 +167,5 @@ def _measure(
         distances.append(found)
         gradients.append(outcome.gradients)
     table = np.concatenate(distances).reshape(targets.shape)
-    return AttackResults(method.norm, table, float(np.concatenate(gradients).mean()), examples)
+    notes = {"norm": method.norm, "gradients": float(np.concatenate(gradients).mean())}
+    return store.Stored({"distances": table, "examples": examples}, notes)

@@ -14,6 +14,7 @@ from jaxtilt.core.batching import chunk_size, map_batches, map_images
 from jaxtilt.core.images import to_uint8
 from jaxtilt.core.shapes import ImagesLike
 from jaxtilt.data import Dataset, Split
+from jaxtilt.experiments.common.journal import note_each_image
 from jaxtilt.experiments.figures.steganogram import Pictures
 from jaxtilt.experiments.measures.likeness import psnr
 from jaxtilt.experiments.measures.survival import CHANNELS, passed_through
@@ -81,6 +82,8 @@ class DecoderStudy:
         before, after = self._answers(hidden), self._answers(decoded)
         contaminated = stego.contaminate(self.classifier, self.basis, *strength)
         predictions = predict(contaminated, test.images, jax.random.key(self.seed)).argmax(-1)
+        pairs = {"cover_labels": covers.labels, "secret_labels": secrets.labels, "answers": after}
+        note_each_image(f"k{strength.k:g}_d{strength.d}", predictions=predictions, **pairs)
         row = {
             **strength._asdict(),
             "accuracy": (predictions == test.labels).mean(),

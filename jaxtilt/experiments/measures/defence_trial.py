@@ -22,6 +22,7 @@ from jaxtilt.core.shapes import Images, ImagesLike, Key
 from jaxtilt.data import Dataset, Split
 from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.backdoors import PoisonConfig, Poisoning
+from jaxtilt.experiments.common.journal import note_each_image
 from jaxtilt.experiments.common.settings import Settings, each
 from jaxtilt.experiments.common.trained import Trained
 from jaxtilt.pca.basis import Basis
@@ -116,7 +117,7 @@ class DefenceTrial:
 
     def rows(self) -> Iterator[Row]:
         """A row for the undefended model, and one for each defence."""
-        yield _row("none", None, self._scores(self.model.classifier, self.inputs))
+        yield _row("none", None, self._scores("none", self.model.classifier, self.inputs))
         yield from self._training_set_defences()
         yield from self._model_defences()
         yield from self._input_defences()
@@ -126,10 +127,15 @@ class DefenceTrial:
         return np.arange(len(self.inputs)) >= len(self.dataset.test.labels)
 
     def _scores(
-        self, classifier: Classifier, inputs: np.ndarray, rejected: np.ndarray | bool = False
+        self,
+        name: str,
+        classifier: Classifier,
+        inputs: np.ndarray,
+        rejected: np.ndarray | bool = False,
     ) -> Row:
         """The accuracy on the clean inputs, and the attack's success on the triggered ones."""
         answers = np.where(rejected, -1, predict(classifier, inputs).argmax(1))
+        note_each_image(name, predictions=answers, triggered=self._is_triggered)
         return {
             "accuracy": (answers[~self._is_triggered] == self.dataset.test.labels).mean(),
             "attack_success": (answers[self._is_triggered] == self.poisoning.target).mean(),
@@ -152,7 +158,7 @@ class DefenceTrial:
             scores: Row = {"accuracy": None, "attack_success": None}
             if self.config.retrain:
                 model = _train(self.config, self.dataset, self.poisoning, np.flatnonzero(~flagged))
-                scores = self._scores(model.classifier, self.inputs)
+                scores = self._scores(name, model.classifier, self.inputs)
             yield _row(name, "training set", _detection(flagged, is_poisoned), scores)
 
     def _model_defences(self) -> Iterator[Row]:
@@ -166,22 +172,24 @@ class DefenceTrial:
             tuned = defences.fine_prune(
                 self.poisoning.key, module, variables, None, *self.trusted, recipe, drop
             )
-            yield _row(name, "model", self._scores(as_classifier(module, tuned), self.inputs))
+            yield _row(name, "model", self._scores(name, as_classifier(module, tuned), self.inputs))
 
     def _input_defences(self) -> Iterator[Row]:
         config, key, classifier = self.config, self.poisoning.key, self.model.classifier
         flagged = defences.strip(key, classifier, self.inputs, self.trusted.images).flagged
-        scores = self._scores(classifier, self.inputs, rejected=flagged)
+        scores = self._scores("STRIP", classifier, self.inputs, rejected=flagged)
         yield _row("STRIP", "input", _detection(flagged, self._is_triggered), scores)
         for share in config.filter_shares:
             guarded = filtered(classifier, self.basis, low_variance(self.basis, share))
-            yield _row(f"filter {100 * share:g}%", "input", self._scores(guarded, self.inputs))
+            name = f"filter {100 * share:g}%"
+            yield _row(name, "input", self._scores(name, guarded, self.inputs))
         changes = {
             "JPEG": lambda _, images: transforms.jpeg(images, config.jpeg_quality),
             "noise": lambda key, images: transforms.gaussian_noise(key, images, config.noise),
         }
         for name, change in changes.items():
-            yield _row(name, "input", self._scores(classifier, _changed(key, self.inputs, change)))
+            changed = _changed(key, self.inputs, change)
+            yield _row(name, "input", self._scores(name, classifier, changed))
 
 
 def _train(
