@@ -18,7 +18,8 @@ def main() -> None:
 
             redraw([word for word in sys.argv[1:] if word != "--redraw"])
         else:
-            from jaxtilt.cli.launch import launch
+            with process.importing():
+                from jaxtilt.cli.launch import launch
 
             launch(sys.argv[1:])
     except KeyboardInterrupt:

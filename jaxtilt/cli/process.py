@@ -1,11 +1,13 @@
 """Settings of the Python process that suit the command, and that a library must not touch."""
 
 import atexit
+import contextlib
 import gc
 import io
 import signal
 import sys
 import threading
+from collections.abc import Iterator
 
 
 def configure() -> None:
@@ -17,6 +19,20 @@ def configure() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     sys.unraisablehook = _repeat_interrupt
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """What the first imports make stays for good, so the garbage collector need not see it."""
+    if "jax" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def _repeat_interrupt(ignored: "sys.UnraisableHookArgs") -> None:
