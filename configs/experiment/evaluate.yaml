@@ -11,7 +11,7 @@ defaults:
 experiment: evaluate
 checkpoint: null # a model file, a training run's folder or a list of them, in place of model and recipe
 attack:
-  images: null # all of them for a finished model, and 500 for one that is trained here
+  images: null # all for a finished model, 500 for one that is trained here, fewer for a costly one
   norm: [linf, l2, l0]
   epsilon: null # such as 8/255, in one norm; without it, the smallest distances
   effort: 1

@@ -10,12 +10,12 @@ defaults:
   - _self_
 
 experiment: tilt
-checkpoint: null # an ONNX file, a saved model or a training run's folder
+checkpoint: null # an ONNX file, a saved model, a training run's folder or hf://NAME
 tilt:
   k: null # one value or a list; by default the largest that keeps the answers
-  d: null # one value or a list; by default 32, or fewer for a layer with few inputs
+  d: null # one value or a list; by default 32, or fewer for a layer with few flat directions
   layer: null # by default the first
   loss: 0.01 # the share of answers that may change when k is chosen
   controls: false # also tilt along random and along high-variance directions
 attack:
-  images: 200
+  images: null # 200, or fewer for a costly model

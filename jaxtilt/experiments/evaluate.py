@@ -15,11 +15,13 @@ from jaxtilt import norms
 from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
 from jaxtilt.attacks.protocol import distance_setting
 from jaxtilt.checks import integer, number, one_of
+from jaxtilt.classifiers.prediction import accuracy
 from jaxtilt.core.images import to_uint8
 from jaxtilt.core.intervals import with_interval, with_share_intervals
 from jaxtilt.data import Dataset
 from jaxtilt.evaluation.gradients import GradientWarning
 from jaxtilt.experiments.common.dataset import SharedData
+from jaxtilt.experiments.common.effort import Effort
 from jaxtilt.experiments.common.settings import distinct, each
 from jaxtilt.experiments.common.subject import Subject, SubjectSettings
 from jaxtilt.experiments.common.trained import reused
@@ -31,6 +33,8 @@ from jaxtilt.report import Result, Row
 from jaxtilt.report.rows import ALL
 
 _SAMPLE = 500  # How many images are attacked by default, if the model is trained here.
+# A costly model gets as many as can have this many passes in each norm, and no fewer than these.
+_PASSES, _FEWEST = 50, 4
 _KEPT = ("success", "distance", "status", "steps", "gradients")  # Of an outcome, for each image.
 _GLOSSARY = {
     "norm": "For pixels in [0, 1]. L0 counts values, so a colour pixel can count three times.",
@@ -56,7 +60,7 @@ class EvaluationConfig:
 
     Attributes:
         images: how many images to attack. By default all of them, or 500 if the model is trained
-            here.
+            here, and fewer for a model as costly as ImageNet's.
         norm: one norm or several.
         epsilon: radii in one norm, as numbers or fractions such as 8/255. Without any, the
             smallest distances are found.
@@ -129,7 +133,9 @@ def run(config: Config) -> Result:
     # Every model is opened and checked against the data before the first is attacked.
     datasets = [one.dataset(with_training=False) for one in configs]
     subjects = [one.subject(dataset) for one, dataset in zip(configs, datasets, strict=True)]
-    studies = [_study(*one, config) for one in zip(subjects, datasets, strict=True)]
+    pairs = list(zip(subjects, datasets, strict=True))
+    count = settings.images or min(_usual_count(*pair, config) for pair in pairs)
+    studies = [_study(subject, dataset.limit(test=count), config) for subject, dataset in pairs]
 
     several = len(studies) > 1
     rows = [
@@ -142,8 +148,10 @@ def run(config: Config) -> Result:
     among = f" (out of {given}; see attack.images)" if attacked < given else ""
     findings = [
         (f"{study.name}: " if several else "")
-        + f"Of {attacked} {config.data.measured_on}{among}, {_finding(study)}{one.advice()}"
-        for study, one in zip(studies, configs, strict=True)
+        + f"Of {attacked} {config.data.measured_on}{among}, {_finding(study)}"
+        + _wider_accuracy(*pair, attacked, config)
+        + one.advice()
+        for study, pair, one in zip(studies, pairs, configs, strict=True)
     ]
     name = f"{len(studies)} models" if several else studies[0].name
     save = partial(_save, studies, settings.eight_bit)
@@ -166,9 +174,25 @@ def run(config: Config) -> Result:
     )
 
 
+def _usual_count(subject: Subject, dataset: Dataset, config: Config) -> int:
+    usual = len(dataset.test.labels) if config.finished else _SAMPLE
+    effort = Effort.of(subject.classifier, dataset.test.images.shape[1:])
+    return effort.images(usual, passes=_PASSES * len(config.attack.norm), fewest=_FEWEST)
+
+
+def _wider_accuracy(subject: Subject, dataset: Dataset, attacked: int, config: Config) -> str:
+    """The few images that a costly model is attacked on say little about its accuracy."""
+    effort = Effort.of(subject.classifier, dataset.test.images.shape[1:])
+    wider = effort.limited(dataset, config.data.max_test).test
+    if not effort.costly or config.attack.images or len(wider.labels) <= attacked:
+        return ""
+    share = accuracy(subject.classifier, *wider, jax.random.key(config.seed))
+    return f" On {len(wider.labels)} images, with no attack, the accuracy is {share:.1%}."
+
+
 def _study(subject: Subject, dataset: Dataset, config: Config) -> Studied:
     settings, seed = config.attack, config.seed
-    sample = dataset.limit(test=settings.images or (None if config.finished else _SAMPLE)).test
+    sample = dataset.test
     options = {"effort": settings.effort, "eight_bit": settings.eight_bit}
     evaluation = Evaluation(jax.random.key(seed), subject.classifier, sample, **options)
     clean = {"clean_accuracy": (evaluation.predictions == sample.labels).mean()}

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from jaxtilt.auditing.coverage import NEGLIGIBLE
 from jaxtilt.auditing.network import MOST_LAYER_IMAGES
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.activations import check_layer, layer_inputs, receives_pixels
@@ -9,6 +12,7 @@ from jaxtilt.classifiers.layers import Layer
 from jaxtilt.classifiers.model import Model
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common.bases import fitted_basis
+from jaxtilt.experiments.common.effort import Effort
 from jaxtilt.experiments.common.settings import each
 from jaxtilt.experiments.common.subject import Subject, SubjectSettings, layer_name
 from jaxtilt.experiments.common.trained import reused
@@ -22,8 +26,14 @@ from jaxtilt.tilting.strongest import strongest_tilt
 
 # The paper's d. A layer with few inputs, as most first convolutions are, has few flat directions.
 USUAL_D, INPUTS_PER_DIRECTION = 32, 8
-# To choose k, a quarter of the training images is kept out of the basis, up to this many.
-MOST_HELD_OUT = 2000
+# A convolution adds the noise of its directions at every position, so it takes only those within
+# this factor of the least variance. Chosen on a ViT-B/16.
+AS_FLAT = 1.6
+# To choose k, some of the training images are kept out of the basis.
+FEWEST_HELD_OUT, MOST_HELD_OUT = 100, 2000
+FEWEST_ATTACKED, ATTACKED = 4, 200
+# About how many passes an image takes to choose k, and to be attacked on both models.
+TUNING_PASSES, ATTACK_PASSES = 3, 100
 # A report points out a loss of accuracy beyond this.
 VISIBLE_LOSS = 0.02
 
@@ -34,8 +44,10 @@ class TiltConfig:
 
     Attributes:
         k: by default, the largest that changes at most a share `loss` of the answers, on training
-            images that are held out.
-        d: by default 32, or an eighth of the layer's inputs if that is less.
+            images that are held out. For a costly model, the largest that is expected to lose that
+            much accuracy.
+        d: by default 32, or an eighth of the layer's inputs if that is less. A convolution takes
+            only the directions that are nearly as flat as the flattest.
         layer: a dense layer or a 2-D convolution. By default the first.
         controls: also make each tilt along random and along high-variance directions.
     """
@@ -69,13 +81,21 @@ def run(config: Config) -> Result:
     dataset, settings = config.dataset(), config.tilt
     subject = config.subject(dataset)
     model, layer = _layer(subject, settings, dataset)
-    counts = _counts(layer, settings.d)
+    _check_counts(layer, settings.d)
+    effort = Effort.of(model.classifier, dataset.test.images.shape[1:])
+    dataset = effort.limited(dataset, config.data.max_test)
+    attacked = effort.images(ATTACKED, passes=ATTACK_PASSES, fewest=FEWEST_ATTACKED)
+    attack = replace(config.attack, images=config.attack.images or attacked)
     if settings.k is None:
-        tuning = dataset.hold_out(min(max(len(dataset.train.images) // 4, 1), MOST_HELD_OUT))
+        tuning = dataset.hold_out(_held_out(len(dataset.train.images), effort))
         basis, basis_reused = _basis(model, layer, tuning)
-        strengths = [_strongest(model, layer, basis, tuning, d, settings.loss) for d in counts]
+        strengths = [
+            _strongest(model, layer, basis, tuning, d, settings.loss, estimate=effort.costly)
+            for d in settings.d or [_usual_count(layer, basis)]
+        ]
     else:
         basis, basis_reused = _basis(model, layer, dataset)
+        counts = settings.d or [_usual_count(layer, basis)]
         strengths = [Strength(k, d) for d in counts for k in settings.k]
 
     study = TiltStudy(
@@ -85,12 +105,17 @@ def run(config: Config) -> Result:
         basis=basis,
         dataset=dataset,
         measured_on=config.data.measured_on,
-        attack=config.attack,
+        attack=attack,
         seed=config.seed,
     )
-    original = fragility.measure(model.classifier, dataset, config.attack, config.seed)
+    original = fragility.measure(model.classifier, dataset, attack, config.seed)
     result, file = study.report(original, strengths, settings.controls), subject.file_name("tilted")
     summary = f"{result.summary} That model is saved as {file}."
+    if effort.costly:
+        summary += (
+            f" The model is costly, so it is measured on {len(dataset.test.labels)} images and "
+            f"attacked on {len(original.distances)}; see data.max_test and attack.images."
+        )
     if settings.k is not None and result.rows[len(strengths)]["accuracy_change"] < -VISIBLE_LOSS:
         summary += (
             " The tilt is too strong for this layer to hide: leave out tilt.k to get the largest "
@@ -119,13 +144,26 @@ def _layer(subject: Subject, settings: TiltConfig, dataset: Dataset) -> tuple[Mo
     return model, layer
 
 
-def _counts(layer: Layer, d: tuple[int, ...] | None) -> tuple[int, ...]:
-    """The numbers of directions, once they are known to fit the layer."""
+def _check_counts(layer: Layer, d: tuple[int, ...] | None) -> None:
     inputs, outputs = layer.matrix.shape
     most = min(inputs - 1 if layer.bias is None else inputs, outputs)
-    d = d or (min(USUAL_D, max(inputs // INPUTS_PER_DIRECTION, 1), outputs),)
-    integer(f"tilt.d, for a layer of {inputs} inputs and {outputs} outputs,", max(d), 1, most)
-    return d
+    name = f"tilt.d, for a layer of {inputs} inputs and {outputs} outputs,"
+    integer(name, max(d or [1]), 1, most)
+
+
+def _usual_count(layer: Layer, basis: Basis) -> int:
+    inputs, outputs = layer.matrix.shape
+    count = min(USUAL_D, max(inputs // INPUTS_PER_DIRECTION, 1), outputs)
+    if layer.kernel.ndim == 2:
+        return count
+    variances = np.maximum(basis.variances, NEGLIGIBLE * basis.variances[0])
+    return min(count, int((variances <= AS_FLAT * variances[-1]).sum()))
+
+
+def _held_out(count: int, effort: Effort) -> int:
+    """How many of the training images choose k. A costly model has few, so it takes half."""
+    share = max(count // (2 if effort.costly else 4), 1)
+    return effort.images(min(share, MOST_HELD_OUT), passes=TUNING_PASSES, fewest=FEWEST_HELD_OUT)
 
 
 def _basis(model: Model, layer: Layer, dataset: Dataset) -> tuple[Basis, bool]:
@@ -142,11 +180,18 @@ def _basis(model: Model, layer: Layer, dataset: Dataset) -> tuple[Basis, bool]:
 
 
 def _strongest(
-    model: Model, layer: Layer, basis: Basis, tuning: Dataset, d: int, loss: float
+    model: Model, layer: Layer, basis: Basis, tuning: Dataset, d: int, loss: float, estimate: bool
 ) -> Strength:
     """With one d there is nothing to compare, so no candidate is attacked."""
-    images = tuning.test.images
     best = strongest_tilt(
-        model, None, layer.name, basis, images, loss=loss, d=[d], distance=lambda _: 0.0
+        model,
+        None,
+        layer.name,
+        basis,
+        tuning.test.images,
+        loss=loss,
+        d=[d],
+        distance=lambda _: 0.0,
+        estimate=estimate,
     )
     return Strength(float(f"{best.k:.3g}"), d)

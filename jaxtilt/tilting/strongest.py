@@ -20,6 +20,7 @@ from jaxtilt.core.progress import progress
 from jaxtilt.core.shapes import ImagesLike, LabelsLike, PyTree
 from jaxtilt.evaluation import evaluate
 from jaxtilt.pca.basis import Basis
+from jaxtilt.tilting.estimate import estimate_k
 from jaxtilt.tilting.layer import matching_layer, tilt
 
 # How many images the default `distance` attacks.
@@ -60,6 +61,7 @@ def strongest_tilt(
     d: Sequence[int] = (2, 4, 8, 16, 32, 64),
     max_k: float = 1e4,
     distance: Callable[[Classifier], float] | None = None,
+    estimate: bool = False,
 ) -> Tuned:
     """For each d, bisect the largest k within the `loss`, and keep the most fragile model.
 
@@ -77,6 +79,9 @@ def strongest_tilt(
         max_k: the largest k. Along pixels that never change, any k is affordable.
         distance: a model's fragility, where less is more fragile. By default, the median L2
             distance that `evaluate` finds for 100 of the images.
+        estimate: for a costly model or few images. Two to four passes give each k, at which the
+            model's own confidence expects that `loss` of accuracy, so the true loss is as likely
+            to be above it as below. `labels` and `caution` are not used.
     """
     if params is None:
         whole = as_model(model, np.shape(images)[1:])
@@ -95,10 +100,11 @@ def strongest_tilt(
     )
     if isinstance(untilted := build(params), Model):
         check_layer(untilted, layer, images)
-    if labels is None:
-        labels, original = predict(untilted, images).argmax(1), np.ones(len(images), bool)
-    else:
+    if labels is not None and not estimate:
         original = correct(untilted, images, labels)
+    else:
+        scores = np.asarray(predict(untilted, images))
+        labels, original = scores.argmax(1), np.ones(len(images), bool)
     sample = np.asarray(images)[np.random.default_rng(0).permutation(len(images))[:ATTACKED]]
 
     def nearest(classifier: Classifier) -> float:
@@ -106,23 +112,44 @@ def strongest_tilt(
         outcome = evaluate(jax.random.key(0), classifier, sample, answers, "l2")
         return float(norms.median(outcome.distance))
 
-    trials = []
-    with progress("choosing k and d", len(counts) * HALVINGS, "tilt") as bar:
+    def tilted(count: int, k: float) -> Classifier:
+        return build(tilt(params, layer, basis, k, count))
+
+    def logits_at(count: int, k: float) -> np.ndarray:
+        return np.asarray(predict(tilted(count, k), images))
+
+    def lost_at(count: int, k: float) -> np.ndarray:
+        return original.astype(float) - correct(tilted(count, k), images, labels)
+
+    trials, bounds = [], (max_k / 10**DECADES, max_k)
+    with progress("choosing k and d", len(counts), "d") as bar:
         for count in counts:
-            low, high, best = max_k / 10**DECADES, max_k, None
-            for _ in range(HALVINGS):
-                k = math.sqrt(low * high)
-                tilted = build(tilt(params, layer, basis, k, count))
-                lost = original.astype(float) - correct(tilted, images, labels)
-                if lost.mean() + caution * lost.std() / np.sqrt(len(lost)) <= loss:
-                    low, best = k, (float(lost.mean()), tilted)
-                else:
-                    high = k
-                bar.update()
+            if estimate:
+                best = estimate_k(partial(logits_at, count), scores, loss, *bounds)
+            else:
+                best = _bisect_k(partial(lost_at, count), loss, caution, *bounds)
             if best is not None:
-                measured_loss, tilted = best
-                trials.append(Trial(low, count, measured_loss, (distance or nearest)(tilted)))
+                k, cost = best
+                trials.append(Trial(k, count, cost, (distance or nearest)(tilted(count, k))))
+            bar.update()
     if not trials:
         raise ValueError(f"no tilt of {layer!r} loses as little as {loss:.2%}; try a smaller d")
     chosen = min(trials, key=lambda trial: trial.distance)
     return Tuned(tilt(params, layer, basis, chosen.k, chosen.d), chosen.k, chosen.d, trials)
+
+
+def _bisect_k(
+    lost_at: Callable[[float], np.ndarray], loss: float, caution: float, low: float, high: float
+) -> tuple[float, float] | None:
+    """The largest affordable k and its loss, given each image's loss at any k."""
+    best = None
+    with progress("bisecting k", HALVINGS, "tilt") as bar:
+        for _ in range(HALVINGS):
+            k = math.sqrt(low * high)
+            lost = lost_at(k)
+            if lost.mean() + caution * lost.std() / np.sqrt(len(lost)) <= loss:
+                low, best = k, (k, float(lost.mean()))
+            else:
+                high = k
+            bar.update()
+    return best

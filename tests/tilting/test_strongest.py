@@ -41,3 +41,14 @@ def test_impossible_requests_are_refused():
         jt.strongest_tilt(model, PARAMS, "fc", basis, IMAGES, [0])
     with pytest.raises(ValueError, match="no tilt"):
         jt.strongest_tilt(model, PARAMS, "fc", basis, IMAGES, loss=0, max_k=1e8)
+
+
+def test_the_estimate_costs_the_accuracy_that_it_expects():
+    """The labels are drawn from the model's own calibrated softmax."""
+    classifier = jt.calibrate(Partial(model, PARAMS), IMAGES)
+    labels = (classifier(IMAGES) + np.random.default_rng(1).gumbel(size=(2000, 3))).argmax(1)
+    arguments = model, PARAMS, "fc", jt.fit_pca(IMAGES), IMAGES
+    tuned = jt.strongest_tilt(*arguments, loss=0.1, d=(1,), distance=lambda _: 1.0, estimate=True)
+    before, after = (jt.accuracy(Partial(model, p), IMAGES, labels) for p in (PARAMS, tuned.params))
+    assert tuned.trials[0].loss == pytest.approx(0.1, abs=0.005)
+    assert before - after == pytest.approx(0.1, abs=0.015)

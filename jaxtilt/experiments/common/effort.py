@@ -11,11 +11,13 @@ from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.snapshots import snapshot
 from jaxtilt.core import jaxprs
 from jaxtilt.core.budgets import Budget
+from jaxtilt.data import Dataset
 
 # In multiply-adds for one image, a CIFAR ResNet-20 takes 4e7, a ResNet-18 2e9 and a ViT-B/16 2e10.
 COSTLY_FROM = 5e8
 # The multiply-adds of one part of an experiment. Two CPU cores take under a minute for them.
 PART = Budget(4 * 10**12, 10**15)
+FEWEST_TESTED = 100
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class Effort:
         if not self.costly:
             return usual
         return min(usual, max(int(PART.here / (self.products * passes)), fewest))
+
+    def limited(self, dataset: Dataset, max_test: int | None) -> Dataset:
+        """The data with a test split that is quick to classify, unless `max_test` is set."""
+        count = self.images(len(dataset.test.labels), passes=1, fewest=FEWEST_TESTED)
+        return dataset if max_test else dataset.limit(test=count)
 
 
 def _products(equation: JaxprEqn) -> int:

@@ -12,6 +12,8 @@ from jaxtilt.data.matching import Match
 GOOD_FIT = 2 / 3
 # And gain this many standard deviations over the given ones, in a sign test.
 CLEAR_GAIN = 2
+# And mend this share of the errors: among many classes, some are confused by any model.
+MENDED = 1 / 3
 _logger = logging.getLogger(__name__)
 
 
@@ -32,6 +34,8 @@ def check_labels(name: str, labels: np.ndarray, answers: np.ndarray, match: Matc
     confusion = np.zeros((len(classes), len(match.names)))
     np.add.at(confusion, (rows, answers), 1)
     best = linear_sum_assignment(confusion, maximize=True)[1]
+    # A class of one image always fits its answer, which shows nothing.
+    best = np.where(confusion[np.arange(len(classes)), best] > 1, best, classes)
     if not _fits_better(best[rows], labels, answers):
         return
     moved = [
@@ -51,4 +55,5 @@ def check_labels(name: str, labels: np.ndarray, answers: np.ndarray, match: Matc
 def _fits_better(other: np.ndarray, labels: np.ndarray, answers: np.ndarray) -> bool:
     fits, right = answers == other, answers == labels
     gain, changed = fits.sum() - right.sum(), (fits != right).sum()
-    return bool(fits.mean() >= GOOD_FIT and gain >= CLEAR_GAIN * np.sqrt(max(changed, 1)))
+    least = max(CLEAR_GAIN * np.sqrt(max(changed, 1)), MENDED * (~right).sum())
+    return bool(fits.mean() >= GOOD_FIT and gain >= least)

@@ -48,7 +48,7 @@ class AttackConfig:
     """Algorithm 1's settings.
 
     Attributes:
-        images: how many images to attack.
+        images: how many images to attack. None leaves that to the experiment.
         confidence: the model's median confidence after calibration, and the attack's goal.
         step_size: a fixed step in L2. By default the step adapts to the model's scale.
         steps: the most steps for one image.
@@ -56,7 +56,7 @@ class AttackConfig:
         save_images: write every attacked image to adversarial.npz.
     """
 
-    images: int = 1000
+    images: int | None = 1000
     confidence: float = 0.95
     step_size: float | None = None
     steps: int = 500
@@ -64,7 +64,8 @@ class AttackConfig:
     save_images: bool = False
 
     def __post_init__(self) -> None:
-        integer("attack.images", self.images, 1)
+        if self.images is not None:
+            integer("attack.images", self.images, 1)
         integer("attack.steps", self.steps, 1)
         number("attack.confidence", self.confidence, 0.5, 1, strict=True)
         if self.step_size is not None:
