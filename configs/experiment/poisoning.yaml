@@ -8,6 +8,11 @@ defaults:
   - _self_
 
 experiment: poisoning
+checkpoint: null # a finished model to fine-tune, in place of model and recipe
+fine_tuning:
+  epochs: 5
+  batch_size: 8
+  learning_rate: 2e-5
 signal:
   source: train # apples, train or last_component
   path: null # your own image, folder or .npz
@@ -15,9 +20,9 @@ signal:
 poison:
   rate: [0.1]
   mode: [redrawn] # redrawn, fixed or baked
-  target: null # a class; null adds one
+  target: null # a class; null adds one, or takes the first of a finished model
   boost: 10
   decay: 0.5
 ratios: [0, 0.25, 0.5, 0.75, 1, 1.5, 2]
-curve_images: 1000
+curve_images: null # 1,000, or fewer for a costly model
 clean: true

@@ -14,11 +14,13 @@ from flax import linen as nn
 from jaxtilt import store
 from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.files import KINDS, model_file
+from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.snapshots import class_count
 from jaxtilt.core.shapes import Key, PyTree
 from jaxtilt.data import Dataset
 from jaxtilt.models import ModelConfig
 from jaxtilt.training import init_state
+from jaxtilt.training.mode import require_linen
 
 # What people call the field that takes the number of classes.
 CLASS_FIELDS = (
@@ -75,8 +77,19 @@ class OwnModel:
 Architecture = ModelConfig | OwnModel
 
 
-def module_for(model: Architecture, dataset: Dataset) -> nn.Module:
+@dataclass(frozen=True)
+class Finished:
+    """A finished model, to be fine-tuned where an `Architecture` would be trained."""
+
+    model: Model
+    name: str = "fine-tuned"
+
+
+def module_for(model: Architecture | Finished, dataset: Dataset) -> nn.Module:
     """The module, once it is known to take these images and to give a logit for each class."""
+    if isinstance(model, Finished):
+        require_linen(model.model.module)
+        return model.model.module
     module, shape = model.build(len(dataset.classes)), dataset.train.images.shape[1:]
     if isinstance(model, ModelConfig):
         return module

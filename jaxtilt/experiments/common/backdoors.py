@@ -14,7 +14,7 @@ from jaxtilt.backdoors.triggers import Trigger
 from jaxtilt.checks import integer, number
 from jaxtilt.core.shapes import Key
 from jaxtilt.data import Dataset, Split
-from jaxtilt.experiments.common.architecture import Architecture, module_for
+from jaxtilt.experiments.common.architecture import Architecture, Finished, module_for
 from jaxtilt.experiments.common.caching import cached
 from jaxtilt.experiments.common.dataset import require_victims
 from jaxtilt.experiments.common.settings import distinct, each
@@ -98,7 +98,7 @@ class Poisoning(NamedTuple):
 
     def model(
         self,
-        model: Architecture,
+        model: Architecture | Finished,
         recipe: Recipe,
         dataset: Dataset,
         seed: int,
@@ -127,7 +127,8 @@ class PoisonConfig:
     Attributes:
       rate: the shares of the training images to poison.
       mode: see `jaxtilt.backdoors.poisoning`.
-      target: an existing class, by name or label. None adds a class.
+      target: an existing class, by name or label. None adds a class, or takes the first of a
+        finished model.
       boost, decay: training starts at `boost` times ε, which falls to ε over the share `decay` of
         all steps. The `baked` mode uses neither.
     """
@@ -144,7 +145,7 @@ class PoisonConfig:
         number("poison.decay", self.decay, 0, 1)
         distinct("poison.mode", self.mode)
 
-    def check(self, model: Architecture, dataset: Dataset) -> None:
+    def check(self, model: Architecture | Finished, dataset: Dataset) -> None:
         """Refuses what does not fit the data, before anything is trained."""
         try:
             module_for(model, self.with_target(dataset))

@@ -20,9 +20,9 @@ from jaxtilt.classifiers.prediction import predict
 from jaxtilt.core.shapes import Key, PyTree
 from jaxtilt.data import Dataset
 from jaxtilt.experiments.common import journal
-from jaxtilt.experiments.common.architecture import Architecture, module_for
+from jaxtilt.experiments.common.architecture import Architecture, Finished, module_for
 from jaxtilt.experiments.common.caching import REVISION
-from jaxtilt.experiments.common.model_keys import training_key
+from jaxtilt.experiments.common.model_keys import evaluation_key, training_key
 from jaxtilt.report import Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe, Transform
@@ -55,7 +55,7 @@ class Trained(Model):
 
 
 def trained_model(
-    model: Architecture,
+    model: Architecture | Finished,
     recipe: Recipe,
     dataset: Dataset,
     seed: int,
@@ -81,9 +81,13 @@ def trained_model(
     if transform is not None and not variant:
         raise ValueError("a transform needs a variant that names it, for the cache key")
     module, shape = module_for(model, dataset), dataset.train.images.shape[1:]
+    if isinstance(model, Finished):
+        initial, code = model.model.variables, evaluation_key(model.model)
+    else:
+        code = training_key(module, len(dataset.classes), shape)
     settings = {
         "revision": REVISION,
-        "model": training_key(module, len(dataset.classes), shape),
+        "model": code,
         "recipe": dataclasses.asdict(recipe),
         "data": [dataset.fingerprint, list(dataset.classes)],
         "seed": seed,
