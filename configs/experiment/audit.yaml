@@ -14,8 +14,8 @@ experiment: audit
 images: null # unlabelled images, in place of data
 layers: null
 repair: true
-sample: 128
-attack_images: 100
+sample: null # 128, or fewer for large images or a costly model
+attack_images: null # 100, or fewer for a costly model
 plant:
   k: null
   d: 32

@@ -16,13 +16,13 @@ from jaxtilt.auditing import Audit
 from jaxtilt.auditing.gradients import FEWEST_IMAGES, MOST_DIMENSIONS
 from jaxtilt.auditing.network import MOST_LAYER_IMAGES, NetworkAudit
 from jaxtilt.checks import integer, number
-from jaxtilt.classifiers.activations import image_patches
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.data import Dataset, Split
 from jaxtilt.evaluation import evaluate
 from jaxtilt.experiments.common.bases import fitted_basis
+from jaxtilt.experiments.common.effort import Effort
 from jaxtilt.experiments.common.journal import note_each_image
 from jaxtilt.experiments.common.subject import Subject, SubjectSettings, layer_name
 from jaxtilt.experiments.common.trained import reused
@@ -32,8 +32,9 @@ from jaxtilt.pca.fitting import fit_pca
 from jaxtilt.report import Result
 from jaxtilt.tilting.layer import tilt
 
-# The sides of the tiles in which large images are audited.
-SMALL_TILE, LARGE_TILE = 8, 16
+FEWEST_ATTACKED, ATTACKED = 4, 100
+# About how many passes an image takes to be audited, and to be attacked before and after a repair.
+AUDIT_PASSES, ATTACK_PASSES = 30, 200
 CANNOT_TELL = "cannot tell"
 GLOSSARY = {
     "suspicious": "Whether any check finds a hidden weakness, or that the images are too few "
@@ -70,21 +71,25 @@ class Config(SubjectSettings):
       layers: the layers whose weights to read. By default, those that take the image, and all dense
         layers unless there are more than eight.
       repair: whether to repair a suspicious model, and save the result in `out`.
-      sample: how many images the gradient audit uses.
-      attack_images: how many images to attack, before and after a repair. 0 attacks none.
+      sample: how many images the gradient audit uses: by default 128, or fewer if they are large or
+        the model is costly.
+      attack_images: how many images to attack, before and after a repair: by default 100, or fewer
+        for a costly model. 0 attacks none.
     """
 
     images: str | None
     layers: tuple[str | float, ...] | None
     repair: bool
-    sample: int
-    attack_images: int
+    sample: int | None
+    attack_images: int | None
     plant: PlantConfig
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        integer("sample", self.sample, FEWEST_IMAGES)
-        integer("attack_images", self.attack_images, 0)
+        if self.sample is not None:
+            integer("sample", self.sample, FEWEST_IMAGES)
+        if self.attack_images is not None:
+            integer("attack_images", self.attack_images, 0)
         if self.images is not None and self.checkpoint is None and self.classifier is None:
             raise ValueError("images= needs a model: give checkpoint or classifier._target_.")
         self.check_out_is_elsewhere()
@@ -122,6 +127,9 @@ def run(config: Config) -> Result:
             f"{len(dataset.test.labels)}; take more from the training set: data.hold_out=128."
         )
     subject = config.subject(dataset)
+    effort = Effort.of(subject.classifier, dataset.test.images.shape[1:])
+    dataset = effort.limited(dataset, config.data.max_test)
+    config, advice = _for_effort(config, effort), config.advice()
     key, test = jax.random.key(config.seed), dataset.test
     basis, basis_reused = _image_basis(dataset)
     network = _network(config, subject, dataset, basis)
@@ -150,9 +158,7 @@ def run(config: Config) -> Result:
     ]
     return Result(
         title=f"Audit of {subject.name}",
-        summary=_summary(config, rows, received, list(files))
-        + _left_out(network)
-        + config.advice(),
+        summary=_summary(config, rows, received, list(files)) + _left_out(network) + advice,
         threat_model="Whoever supplied the model may have made it react to faint patterns that "
         "natural images lack, so that it passes its tests but obeys changes too small to see. The "
         f"audit has no clean copy of the model, only {len(dataset.train.images)} images of "
@@ -190,14 +196,21 @@ def _held(count: int) -> int:
     return min(max(count // 4, FEWEST_IMAGES), 1000)
 
 
+def _for_effort(config: Config, effort: Effort) -> Config:
+    """The settings, with the numbers of images that were left open."""
+    sample, attacked = config.sample, config.attack_images
+    if sample is None and effort.costly:
+        sample = effort.images(2 * FEWEST_IMAGES, passes=AUDIT_PASSES, fewest=FEWEST_IMAGES)
+    if attacked is None:
+        attacked = effort.images(ATTACKED, passes=ATTACK_PASSES, fewest=FEWEST_ATTACKED)
+    return dataclasses.replace(config, sample=sample, attack_images=attacked)
+
+
 def _image_basis(dataset: Dataset) -> tuple[Basis, bool]:
-    """`fitted_basis` of whole images or, if they are too large, of square tiles."""
-    images = dataset.train.images
-    shorter = min(images.shape[1:3])
-    side = LARGE_TILE if shorter >= 4 * LARGE_TILE else SMALL_TILE
-    if images[0].size <= MOST_DIMENSIONS or shorter < 2 * side:
+    """`fitted_basis`, or for large images a separable one, for which a few of them are enough."""
+    if dataset.train.images[0].size <= MOST_DIMENSIONS:
         return fitted_basis(dataset)
-    return fit_pca(image_patches(images[:MOST_LAYER_IMAGES], side, side // 2, "VALID")), False
+    return fit_pca(dataset.train.images, separable=True), False
 
 
 def _network(

@@ -10,9 +10,12 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from PIL import Image
 
 import jaxtilt as jt
 from jaxtilt.classifiers.normalisation import InputWarning
+from jaxtilt.core.budgets import Budget
+from jaxtilt.experiments.common import effort
 from jaxtilt.experiments.common.subject import layer_name
 
 runtime = pytest.importorskip("onnxruntime")
@@ -133,6 +136,33 @@ def own(tmp_path):
     test, labels = examples(24, 3)
     np.savez(tmp_path / "d.npz", x_train=IMAGES, y_train=LABELS, x_test=test, y_test=labels)
     return "data=npz", "data.path=d.npz"
+
+
+def test_a_costly_file_is_evaluated_on_a_table_of_mixed_pictures(command, tmp_path, monkeypatch):
+    """Each picture is an image at twice its size, between black margins of its own width."""
+    monkeypatch.setattr(effort, "COSTLY_FROM", 0)
+    monkeypatch.setattr(effort, "PART", Budget(0, 0))
+    for number, image in enumerate(np.uint8(255 * IMAGES[:12]).repeat(2, 1).repeat(2, 2)):
+        wider = np.pad(image, [(0, 0), (number % 3 * 2,) * 2, (0, 0)])
+        Image.fromarray(np.ascontiguousarray(wider)).save(f"{number}.png")
+    Path("labels.csv").write_text("".join(f"{n};{label}\n" for n, label in enumerate(LABELS[:12])))
+    write(tmp_path / "net.onnx")
+    words = f"experiment=evaluate checkpoint=net.onnx {TYPED} attack.norm=l2"
+    results = command(*words.split(), "data=folder", "data.path=.", "data.labels=labels.csv")
+    assert results["summary"].startswith("Of 4 test images (out of 12")
+    assert "On 12 images, with no attack, the accuracy is 100.0%" in results["summary"]
+
+
+@pytest.mark.slow
+def test_the_command_fine_tunes_a_backdoor_into_a_file(command, own):
+    words = (
+        f"experiment=poisoning checkpoint=net.onnx {TYPED} ratios=1 poison.rate=0.3 "
+        "signal.source=last_component signal.epsilon=0.5 fine_tuning.learning_rate=0.1"
+    )
+    clean, poisoned = command(*words.split(), *own)["rows"]
+    assert clean["target_rate"] == 0 and min(poisoned["accuracy"], poisoned["target_rate"]) > 0.9
+    marked = jt.load_backdoor("out/signal0.safetensors").corrupt(IMAGES)
+    assert (judged("out/redrawn_0.3_signal0.onnx", np.asarray(marked)).argmax(1) == 0).mean() > 0.9
 
 
 @pytest.mark.slow
