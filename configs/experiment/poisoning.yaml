@@ -10,9 +10,9 @@ defaults:
 experiment: poisoning
 checkpoint: null # a finished model to fine-tune, in place of model and recipe
 fine_tuning:
-  epochs: 5
+  epochs: 4
   batch_size: 8
-  learning_rate: 2e-5
+  learning_rate: 5e-5
 signal:
   source: train # apples, train or last_component
   path: null # your own image, folder or .npz
