@@ -1,4 +1,4 @@
-"""The networks of the training benchmark, each in Flax and in PyTorch, for 32×32×3 images.
+"""The networks of the training benchmarks, each in Flax and in PyTorch.
 
 All but the WRNs are made of plain Flax layers, as a user's own module is.
 """
@@ -33,6 +33,7 @@ def separable(inputs: int, outputs: int, stride: int) -> list[Conv]:
 
 WRN_WIDTHS = {"wrn-16-1": 1, "wrn-16-8": 8}
 STACKS = {
+    "small": Stack([Conv(width, pool=True) for width in (16, 32)]),
     "convnet": Stack([Conv(width, pool=True) for width in (32, 64, 128)], "batch"),
     "vgg": Stack([Conv(width, pool=last) for width in (64, 128, 256) for last in (False, True)]),
     "separable": Stack(
@@ -70,12 +71,12 @@ def in_flax(name: str) -> Any:
     return Network()
 
 
-def in_pytorch(name: str) -> Any:
+def in_pytorch(name: str, side: int = 32, inputs: int = 3) -> Any:
     from torch import nn
 
     if name in WRN_WIDTHS:
         return pytorch_wrn(WRN_WIDTHS[name])
-    stack, layers, inputs, side = STACKS[name], [], 3, 32
+    stack, layers = STACKS[name], []
     for outputs, size, stride, depthwise, pool in stack.layers:
         groups = outputs if depthwise else 1
         layers.append(nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups))

@@ -9,7 +9,7 @@ defaults:
   - _self_
 
 experiment: adversarial_training
-methods: [natural, fgsm, pgd] # also fast_fgsm and trades
+methods: [natural, fgsm, pgd] # also fast_fgsm, n_fgsm and trades
 norm: linf # or l2
 epsilon: 0.3
 inner: # the attack inside training
@@ -17,6 +17,7 @@ inner: # the attack inside training
   step_size: null # ε/4, or 2.5 ε/steps if that is more
   ramp: 0.3 # the share of training over which ε rises from zero
   beta: 6 # TRADES only
+  check: true # watch single-step methods for catastrophic overfitting
 attack: # the attacks after training
   images: 100
   steps: 40

@@ -8,8 +8,8 @@ from jaxtilt.core.devices import lanes
 from jaxtilt.cpu.switch import enabled
 
 # How long a program runs: on a few images, for about as long as it takes to compile, or for far
-# longer.
-Duration = Literal["briefly", "seconds", "minutes"]
+# longer, perhaps with convolutions for all cores to share.
+Duration = Literal["briefly", "seconds", "minutes", "minutes of convolving"]
 
 
 def compiler_options(runs: Duration) -> dict[str, bool | int | str]:
@@ -22,13 +22,14 @@ def compiler_options(runs: Duration) -> dict[str, bool | int | str]:
     # What follows was measured with this version, and later ones lack some of the options.
     if not jaxlib.__version__.startswith("0.10."):
         return options
-    if runs != "minutes":
+    if runs in ("briefly", "seconds"):
         # The older emitters take two thirds of the time, for 4% slower code.
         return options | {"xla_cpu_use_fusion_emitters": False}
     # Without this, XLA drops every optimization_barrier before it fuses loops.
     options["xla_disable_hlo_passes"] = "cse_barrier_expander"
     options["xla_cpu_prefer_vector_width"] = 512
-    if lanes() > 1:
-        # YNNPACK keeps most convolutions and batched products on one core. Eigen shares them out.
+    if runs == "minutes of convolving" and lanes() > 1:
+        # YNNPACK keeps most convolutions and batched products on one core. Eigen shares them out,
+        # but is a quarter slower at the products of a dense network.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
     return options

@@ -1,6 +1,6 @@
 """Defences: adversarial training, which works, and some that only appear to."""
 
-from jaxtilt.defences.adversarial import adversarial_training, trades
+from jaxtilt.defences.adversarial import adversarial_training, n_fgsm, trades
 from jaxtilt.defences.defensive_distillation import distillation, sensitivity
 from jaxtilt.defences.loss_landscape import pgd_losses
 from jaxtilt.defences.obfuscated import (
@@ -19,6 +19,7 @@ __all__ = [
     "bit_depth",
     "distillation",
     "jpeg_compression",
+    "n_fgsm",
     "pgd_losses",
     "purification",
     "random_dither",

@@ -1,6 +1,6 @@
 """Train against an attack, and measure what survives stronger ones (Madry et al. 2018)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -16,7 +16,7 @@ from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.prediction import accuracy
 from jaxtilt.core.intervals import with_interval, with_share_intervals
 from jaxtilt.data import Dataset
-from jaxtilt.defences import adversarial_training, trades
+from jaxtilt.defences import adversarial_training, n_fgsm, trades
 from jaxtilt.experiments.common.architecture import Architecture
 from jaxtilt.experiments.common.dataset import DataConfig
 from jaxtilt.experiments.common.journal import note_each_image
@@ -28,8 +28,9 @@ from jaxtilt.experiments.measures.landscape import Landscape
 from jaxtilt.experiments.measures.robustness import Evaluation
 from jaxtilt.report import Result, Row
 from jaxtilt.training import Recipe, Transform
+from jaxtilt.training.collapse import describe
 
-Method = Literal["natural", "fgsm", "fast_fgsm", "pgd", "trades"]
+Method = Literal["natural", "fgsm", "fast_fgsm", "n_fgsm", "pgd", "trades"]
 
 _ATTACKS = {
     "accuracy": "clean",
@@ -47,12 +48,14 @@ class InnerAttack:
         steps, step_size: for `pgd` and `trades`. No step size means `attacks.pgd`'s default.
         ramp: the share of training over which ε rises from zero.
         beta: the weight of TRADES's divergence.
+        check: whether to watch single-step methods for catastrophic overfitting.
     """
 
     steps: int
     step_size: float | None
     ramp: float
     beta: float
+    check: bool = True
 
     def __post_init__(self) -> None:
         integer("inner.steps", self.steps, 1)
@@ -94,6 +97,8 @@ class Config(Settings):
         super().__post_init__()
         distinct("methods", self.methods)
         number("epsilon", self.epsilon, 0, strict=True)
+        if "n_fgsm" in self.methods and self.norm != "linf":
+            raise ValueError("n_fgsm is a method for norm=linf only")
         if self.norm == "linf" and self.epsilon >= 1:
             raise ValueError(
                 f"epsilon={self.epsilon:g} covers every image, since pixels lie in [0, 1]; "
@@ -119,7 +124,7 @@ def run(config: Config) -> Result:
         title=f"Adversarial training of the {config.model.name} model on {dataset.name}",
         summary=f"With {last['method']} training, the model classifies {last['accuracy']:.1%} of "
         f"the {config.data.measured_on} correctly. Of {count} attacked at ε={config.epsilon:g}, "
-        f"{last['robust_accuracy']:.1%} withstand every attack of `evaluate`.",
+        f"{last['robust_accuracy']:.1%} withstand every attack of `evaluate`." + _collapses(models),
         threat_model="The attacker knows the weights, and moves a test image by at most "
         f"{config.epsilon:g} in {config.norm}, within [0, 1]. Any wrong class is a success.",
         rows=with_share_intervals(
@@ -137,6 +142,7 @@ def run(config: Config) -> Result:
         },
         figures=[
             figures.accuracies(rows, _ATTACKS),
+            *figures.checks({method: model.history for method, model in models.items()}),
             *figures.landscapes(losses, class_names(dataset.classes, few.labels)),
         ],
         quantities=_quantities(rows),
@@ -149,22 +155,39 @@ def run(config: Config) -> Result:
 def _transform(config: Config, method: Method) -> Transform:
     epsilon, norm, inner = config.epsilon, config.norm, config.inner
     iterated = partial(pgd, epsilon, norm, steps=inner.steps, step_size=inner.step_size)
+    if method == "n_fgsm":
+        return n_fgsm(epsilon, ramp=inner.ramp, check=inner.check)
     if method == "trades":
-        return trades(iterated(random_start=0.01), inner.beta, ramp=inner.ramp)
+        return trades(iterated(random_start=0.01), inner.beta, ramp=inner.ramp, check=inner.check)
     attacks = {
         "fgsm": fgsm(epsilon, norm),
         "fast_fgsm": pgd(epsilon, norm, steps=1, step_size=1.25 * epsilon),
         "pgd": iterated(),
     }
-    return adversarial_training(attacks[method], ramp=inner.ramp)
+    return adversarial_training(attacks[method], ramp=inner.ramp, check=inner.check)
 
 
 def _train(config: Config, dataset: Dataset, method: Method) -> Trained:
     train = partial(trained_model, config.model, config.recipe, dataset, config.seed)
     if method == "natural":
         return train()
-    variant = {"adversarial": method, "norm": config.norm}
-    return train(transform=_transform(config, method), variant=variant)
+    transform, variant = _transform(config, method), {"adversarial": method, "norm": config.norm}
+    if getattr(transform, "check", None):
+        variant["checked"] = "yes"
+    return train(transform=transform, variant=variant)
+
+
+def _collapses(models: Mapping[str, Trained]) -> str:
+    """A sentence for each method that ended in catastrophic overfitting."""
+    sentences = ""
+    for method, model in models.items():
+        if model.history[-1].get("collapsed"):
+            kept = max(reversed(model.history), key=lambda metrics: metrics["pgd_accuracy"])
+            sentences += (
+                f" {method} training overfitted catastrophically: {describe(model.history[-1])}. "
+                f"Its row is that of epoch {kept['epoch']}, which best withstood PGD."
+            )
+    return sentences
 
 
 def _row(config: Config, dataset: Dataset, attacked: Dataset, method: str, model: Trained) -> Row:

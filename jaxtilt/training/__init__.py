@@ -1,6 +1,7 @@
 """Training: `train` for a whole run, `epochs` to follow one, `train_step` for your own loop."""
 
 from jaxtilt.training.augmentation import augment
+from jaxtilt.training.collapse import CollapseWarning
 from jaxtilt.training.loop import Context, DivergedError, Transform, epochs, start, train
 from jaxtilt.training.recipe import Recipe
 from jaxtilt.training.step import Batch, TrainState, init_state, train_step
@@ -8,6 +9,7 @@ from jaxtilt.training.watching import OnEpoch, tensorboard
 
 __all__ = [
     "Batch",
+    "CollapseWarning",
     "Context",
     "DivergedError",
     "OnEpoch",

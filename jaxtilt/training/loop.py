@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial, wraps
 from typing import Any, NamedTuple
 
 import jax
@@ -19,13 +19,15 @@ from jaxtilt.classifiers.adapters import as_classifier
 from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.snapshots import class_count, snapshot
 from jaxtilt.core import jaxprs
-from jaxtilt.core.devices import AXIS, CALL_SECONDS, Pace, data_mesh, on_cpu, replicate
+from jaxtilt.core.devices import AXIS, CALL_SECONDS, MOST_STEPS, Pace, data_mesh, on_cpu, replicate
 from jaxtilt.core.images import as_float, checked
 from jaxtilt.core.labels import check_classes, labelled
 from jaxtilt.core.progress import progress
 from jaxtilt.core.shapes import Count, ImagesLike, Key, LabelsLike, PyTree, Scalar
+from jaxtilt.cpu.compiler import Duration
 from jaxtilt.cpu.once import jit_once
 from jaxtilt.cpu.rewriting import in_loop
+from jaxtilt.training import collapse
 from jaxtilt.training.augmentation import augment
 from jaxtilt.training.blocks import block_length, guessed_seconds
 from jaxtilt.training.mode import check_mode, require_linen
@@ -33,9 +35,8 @@ from jaxtilt.training.recipe import Recipe
 from jaxtilt.training.step import Batch, Totals, TrainState, init_state, train_step
 from jaxtilt.training.watching import OnEpoch
 
-_INIT, _ORDER, _STEP = range(3)
-# On a CPU every call maps its working memory anew, which for a WRN-16-8 takes a third of a step.
-# So calls are this many times as long as usual.
+_INIT, _ORDER, _STEP, _CHECK = range(4)
+# Calls on a CPU are this many times as long as usual.
 CPU_PATIENCE = 6
 
 
@@ -88,7 +89,8 @@ def train(
     """Train a Linen module, or fine-tune a `Model`, and return the variables.
 
     The loss is that of `train_step`, and `options` are those of `epochs`. `on_epoch` is called with
-    each epoch's metrics: a function of your own, or the one that `tensorboard` gives.
+    each epoch's metrics: a function of your own, or the one that `tensorboard` gives. If the last
+    epoch has ``collapsed``, the variables are those of the epoch that best withstood PGD.
 
     >>> from jaxtilt.models import Linear
     >>> images, labels = np.eye(2, dtype=np.float32).reshape(2, 1, 2, 1), np.array([0, 1])
@@ -96,11 +98,12 @@ def train(
     >>> np.sign(variables["params"]["Dense_0"]["kernel"]).ravel().tolist()
     [-1.0, 1.0]
     """
+    fallback = collapse.Fallback()
     for state, metrics in epochs(key, model, images, labels, recipe, **options):
-        variables = state.variables
+        fallback.offer(state.variables, metrics)
         if on_epoch is not None:
             on_epoch(metrics)
-    return jax.tree.map(jnp.asarray, jax.device_get(variables))
+    return jax.tree.map(jnp.asarray, jax.device_get(fallback.final(state.variables, metrics)))
 
 
 def start(
@@ -135,6 +138,10 @@ def epochs(
     state ends as an uninterrupted one does. The next epoch reuses a yielded state's memory: copy
     what you want to keep.
 
+    With single-step adversarial training, up to 256 images are held back and attacked after each
+    epoch. The metrics then have ``fgsm_accuracy``, ``pgd_accuracy`` and ``collapsed``, which is 1
+    where they are over 25 points apart. The first such epoch gives a `CollapseWarning`.
+
     Args:
         key: a JAX random key.
         model: a Linen module from float images to logits. Its mode flags are set, under any usual
@@ -158,7 +165,8 @@ def epochs(
     classes = class_count(as_classifier(model, state.variables), images.shape[1:])
     check_classes(labels, classes)
 
-    plan = _Plan(model, recipe, len(images), _code(model, state.variables, images.shape[1:]))
+    code = _code(model, state.variables, images.shape[1:])
+    plan = _Plan(model, recipe, len(images), code)
     mesh = data_mesh(devices)
     per_epoch, first = recipe.steps_per_epoch(len(images)), int(state.step)
     if first % per_epoch or first >= per_epoch * recipe.epochs:
@@ -167,11 +175,14 @@ def epochs(
     # The round trip copies the caller's state, whose memory would otherwise be reused.
     state = replicate(jax.tree.map(np.array, state), mesh)
     shared = replicate((key, images, labels, change), mesh)
-    pace, advance = Pace(CPU_PATIENCE if on_cpu() else 1), partial(_steps, plan, classes, mesh)
+    pace, advance = _pace(), partial(_compiled_steps(_convolves(code[0])), plan, classes, mesh)
+    check: collapse.Check | None = getattr(transform, "check", None)
+    watched, spared = collapse.checked_examples(len(images))
+    held_back, warned = watched if check and spared else watched[:0], False
 
     with progress("training", recipe.epochs * per_epoch - first, "step") as bar:
         for epoch in range(first // per_epoch, recipe.epochs):
-            order = replicate(_order(key, epoch, len(images), recipe), mesh)
+            order = replicate(_order(key, epoch, len(images), recipe, held_back), mesh)
             done, totals = 0, np.zeros(3, np.float32)
             while done < per_epoch and np.isfinite(totals).all():
                 with pace as steps:
@@ -188,11 +199,45 @@ def epochs(
                     f"lower recipe.learning_rate from {recipe.learning_rate:g}"
                 )
             bar.set_postfix(loss=f"{loss / weight:.3f}", refresh=False)
-            metrics = {"loss": loss / weight, "train_accuracy": correct / weight}
-            yield state, {"epoch": epoch + 1, **metrics}
+            metrics = {
+                "epoch": epoch + 1,
+                "loss": loss / weight,
+                "train_accuracy": correct / weight,
+            }
+            if check:
+                classifier = as_classifier(model, jax.tree.map(np.array, state.variables))
+                sample = (
+                    jax.random.fold_in(key, _CHECK),
+                    classifier,
+                    images[watched],
+                    labels[watched],
+                )
+                metrics |= collapse.check_metrics(
+                    check, check.accuracies(*sample), (epoch + 1) / recipe.epochs
+                )
+                if metrics["collapsed"] and not warned:
+                    collapse.warn(metrics)
+                    warned = True
+            yield state, metrics
 
 
-def _code(model: nn.Module, variables: PyTree, image_shape: tuple[int, ...]) -> Hashable:
+def _pace() -> Pace:
+    """On a CPU every call maps its working memory anew: for a WRN-16-8, a third of a step."""
+    pace = Pace(CPU_PATIENCE if on_cpu() else 1)
+    # Only later versions hold on to each step's memory until the call ends.
+    if jax.__version_info__ < (0, 11):
+        pace.most = MOST_STEPS
+    return pace
+
+
+def _convolves(trace: programs.Trace) -> bool:
+    names = (equation.primitive.name for equation, _ in jaxprs.walk(trace.jaxpr))
+    return "conv_general_dilated" in names
+
+
+def _code(
+    model: nn.Module, variables: PyTree, image_shape: tuple[int, ...]
+) -> tuple[programs.Trace, Hashable]:
     """A key to the module's trace, and to the arrays in it that are not its variables."""
     traced = snapshot(as_classifier(model, variables), image_shape, derivatives=False).program
     others = traced.values[: len(traced.values) - len(jax.tree.leaves(variables))]
@@ -228,12 +273,18 @@ def _traced(
     return programs.program(function, *arguments, owner=transform, derivatives=False)
 
 
-def _order(key: Key, epoch: int, examples: int, recipe: Recipe) -> np.ndarray:
-    """An epoch's indices, a row per step. Those of `examples` or more fill up the last row."""
+def _order(
+    key: Key, epoch: int, examples: int, recipe: Recipe, held_back: np.ndarray
+) -> np.ndarray:
+    """An epoch's indices, a row per step.
+
+    Those of `examples` or more have no weight: they fill up the last row, or are held back.
+    """
     seed = [*np.asarray(jax.random.key_data(key)).tolist(), _ORDER, epoch]
     order = np.random.default_rng(seed).permutation(examples).astype(np.int32)
     order = np.resize(order, recipe.steps_per_epoch(examples) * recipe.batch_size)
     order[examples:] += examples
+    order[np.isin(order, held_back)] += examples
     return order.reshape(-1, recipe.batch_size)
 
 
@@ -243,9 +294,6 @@ def _start(plan: _Plan, key: Key, images: ImagesLike) -> TrainState:
     return init_state(jax.random.fold_in(key, _INIT), plan.model, optimizer, images)
 
 
-# Putting the convolutions into XLA's CUDA graphs would gain 14% at batch 64, but cuDNN then fails
-# whenever the program comes from the compilation cache.
-@partial(programs.jit, runs="minutes", static_argnums=(0, 1, 2), donate_argnums=3)
 def _steps(
     plan: _Plan,
     classes: int,
@@ -313,6 +361,16 @@ def _steps(
     blocks = jnp.clip(wanted, block, per_epoch - state.step % per_epoch) // block
     result = jax.lax.fori_loop(0, blocks, add_block if block > 1 else add, (state, totals))
     return jax.lax.with_sharding_constraint(result, NamedSharding(mesh, PartitionSpec()))
+
+
+@cache
+def _compiled_steps(convolves: bool) -> Callable[..., tuple[TrainState, jax.Array]]:
+    # Putting the convolutions into XLA's CUDA graphs would gain 14% at batch 64, but cuDNN then
+    # fails whenever the program comes from the compilation cache.
+    runs: Duration = "minutes of convolving" if convolves else "minutes"
+    # Compiled code is filed by function, so each set of options needs a copy of its own.
+    copy = wraps(_steps)(partial(_steps))
+    return programs.jit(copy, runs=runs, static_argnums=(0, 1, 2), donate_argnums=3)
 
 
 @jax.jit

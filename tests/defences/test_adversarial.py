@@ -7,7 +7,7 @@ import scipy.special
 from flax import linen as nn
 
 import jaxtilt as jt
-from jaxtilt.defences import adversarial_training, pgd_losses, trades
+from jaxtilt.defences import adversarial_training, n_fgsm, pgd_losses, trades
 from jaxtilt.training import Batch, Context, init_state, train_step
 
 KEY = jax.random.key(0)
@@ -31,6 +31,30 @@ def test_the_inner_attack_reaches_the_worst_corner_even_after_it_has_succeeded(p
     batch = apply(transform, jnp.float32(progress))
     np.testing.assert_allclose(batch.images, IMAGES + radius * SIGNS, atol=1e-6)
     np.testing.assert_array_equal(batch.targets, BATCH.targets)
+
+
+def test_n_fgsm_steps_from_strong_noise_and_is_not_projected():
+    batch = Batch.of(np.tile(IMAGES, (100, 1)), np.tile(LABELS, 100), 2)
+    moved = apply(n_fgsm(0.1, ramp=0.5), jnp.float32(0.25), batch=batch).images - batch.images
+    noise = np.sort((moved - 0.05 * np.tile(SIGNS, (100, 1))).ravel())
+    np.testing.assert_allclose(noise, np.linspace(-0.1, 0.1, noise.size), atol=0.005)
+    large = apply(n_fgsm(1.0)).images
+    np.testing.assert_array_equal(large, SIGNS > 0)
+
+
+def test_only_single_steps_are_checked_by_default():
+    one, several = jt.attacks.fgsm(0.1), jt.attacks.pgd(0.1)
+    assert adversarial_training(one).check and n_fgsm(0.1).check and trades(one).check
+    assert not adversarial_training(several).check and not n_fgsm(0.1, check=False).check
+
+
+def test_the_check_tells_a_model_that_misleads_one_step_from_a_sound_one():
+    def misleading(x):
+        """Wrong only between 0.03 and 0.09 from the image, so a step of ε jumps over."""
+        return 20 * (jnp.abs(jnp.abs(x[:, :1] - 0.5) - 0.06) - 0.03)
+
+    images, labels = np.full((8, 5), 0.501, np.float32), np.ones(8, int)
+    assert n_fgsm(0.1).check.accuracies(KEY, misleading, images, labels) == (1, 0)
 
 
 def test_batch_norm_is_in_evaluation_mode():

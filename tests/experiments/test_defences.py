@@ -10,6 +10,7 @@ import pytest
     [
         (["experiment=adversarial_training", "epsilon=8"], "grey levels"),
         (["experiment=adversarial_training", "methods=[pgd,pgd]"], "each once"),
+        (["experiment=adversarial_training", "methods=[n_fgsm]", "norm=l2"], "linf only"),
         (["experiment=distillation", "recipe.temperature=5"], "temperatures"),
         (["experiment=obfuscation", "defence.components=1000"], "between 1 and 784"),
     ],

@@ -48,6 +48,11 @@ def test_benchmark_adversarial_training(script):
     assert ("speedup" in row) == bool(find_spec("torchattacks"))
 
 
+def test_benchmark_robust_training(script):
+    sizes = "--data mnist_sample --train 64 --test 4 --epochs 1 --target 2 --sides jaxtilt-n-fgsm"
+    assert re.search(r"epoch  1 .* under PGD", script("benchmark_robust_training", *sizes.split()))
+
+
 def test_benchmark_training_of_several_models(script):
     sizes = "--models convnet --rounds 1 --batch 2 --steps 1 --sides jaxtilt-4-models"
     assert "images/s" in script("benchmark_training", *sizes.split())

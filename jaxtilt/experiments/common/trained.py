@@ -26,7 +26,9 @@ from jaxtilt.experiments.common.model_keys import evaluation_key, training_key
 from jaxtilt.report import Row
 from jaxtilt.report.output.records import write_csv
 from jaxtilt.training import Recipe, Transform
+from jaxtilt.training.collapse import Fallback
 
+CHECKPOINT_FILE, FALLBACK_FILE = "checkpoint.safetensors", "fallback.safetensors"
 # Checkpoints take at most this share of the training time.
 CHECKPOINT_SHARE = 0.03
 # A model is dead if none of its logits varies by more than this over so many training images.
@@ -104,7 +106,8 @@ def trained_model(
             trained = _train(name, folder, blank, recipe, dataset, key, transform, monitor)
             trained.save(folder / MODEL_FILE, history=trained.history)
             if not jax.process_index():
-                (folder / "checkpoint.safetensors").unlink(missing_ok=True)
+                for unfinished in (CHECKPOINT_FILE, FALLBACK_FILE):
+                    (folder / unfinished).unlink(missing_ok=True)
     accuracy, labels = trained.history[-1]["train_accuracy"], dataset.train.labels
     if accuracy >= np.bincount(labels).max() / len(labels) + 0.01:
         return trained
@@ -152,9 +155,12 @@ def _train(
     transform: Transform | None,
     monitor: Callable[[Classifier], Metrics] | None,
 ) -> Trained:
-    checkpoint, log = folder / "checkpoint.safetensors", folder / "metrics.csv"
+    checkpoint, log = folder / CHECKPOINT_FILE, folder / "metrics.csv"
     state = training.start(key, trained.module, dataset.train.images, recipe, trained.variables)
     history: list[Metrics] = []
+    fallback = Fallback()
+    if found := store.fetch(folder / FALLBACK_FILE, "checkpoint"):
+        fallback = Fallback(store.restore(state.variables, found.arrays), found.notes["accuracy"])
     if found := store.fetch(checkpoint, "checkpoint"):
         state, history = store.restore(state, found.arrays), found.notes["history"]
     _announce(name, history)
@@ -168,9 +174,13 @@ def _train(
     for state, metrics in run:
         metrics["seconds"] = round(time.monotonic() - began, 3)
         last = metrics["epoch"] == recipe.epochs
+        if fallback.offer(state.variables, metrics) and not jax.process_index():
+            notes = {"accuracy": fallback.accuracy}
+            store.save(folder / FALLBACK_FILE, "checkpoint", fallback.variables, notes)
         if monitor or last:
+            kept = fallback.final(state.variables, metrics) if last else state.variables
             # Through the host, so that the weights are tied to no mesh.
-            variables = jax.device_put(jax.tree.map(np.array, nn.unbox(state.variables)))
+            variables = jax.device_put(jax.tree.map(np.array, nn.unbox(kept)))
             trained = dataclasses.replace(trained, variables=variables)
         history.append({**metrics, **(monitor(trained.classifier) if monitor else {})})
         if not jax.process_index():

@@ -21,6 +21,29 @@ def accuracies(rows: Sequence[Row], attacks: Mapping[str, str]) -> Figure:
     return Figure("accuracy", caption, [bars])
 
 
+def checks(histories: Mapping[str, Sequence[Row]]) -> list[Figure]:
+    """Each epoch's check for catastrophic overfitting, for the methods that have one."""
+    panels = []
+    for method, history in histories.items():
+        if "collapsed" in history[0]:
+            epochs = [metrics["epoch"] for metrics in history]
+            curves = [
+                Curve(name, epochs, [metrics[f"{name.lower()}_accuracy"] for metrics in history])
+                for name in ("FGSM", "PGD")
+            ]
+            title = f"{method} training"
+            panels.append(
+                Curves(
+                    curves=curves, title=title, x_label="epoch", y_label="accuracy", percent=True
+                )
+            )
+    caption = (
+        "Accuracy on the checked training images at the full ε. Once ε has stopped rising, a wide "
+        "gap between the two means catastrophic overfitting."
+    )
+    return [Figure("collapse", caption, panels)] if panels else []
+
+
 def landscapes(models: Mapping[str, Losses], classes: Sequence[str]) -> list[Figure]:
     """The loss against PGD's steps, and over its restarts. `classes` are those of the images."""
     names = [f"image {place}, class {name}" for place, name in enumerate(classes, 1)]
