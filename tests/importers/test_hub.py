@@ -114,6 +114,9 @@ def test_resnet(tmp_path, monkeypatch, bottleneck):
     save_file(weights, tmp_path / "model.safetensors")
     classifier = jt.as_classifier(*jt.load_pretrained(tmp_path))
     np.testing.assert_allclose(jt.predict(classifier, IMAGES), expected, atol=1e-3)
+    model = jt.load_model(tmp_path)
+    state = jt.training.start(jax.random.key(0), model, IMAGES, jt.Recipe())
+    assert state.variables.keys() == {"params", "batch_stats"}
     with pytest.raises(ValueError, match="3 channels"):
         jt.predict(classifier, IMAGES[..., :1])
     save_file(weights | {"layer1.1.conv1.weight": np.ones(1)}, tmp_path / "model.safetensors")

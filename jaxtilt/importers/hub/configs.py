@@ -76,9 +76,11 @@ def _timm_resnet(name: str, config: dict[str, Any]) -> tuple[nn.Module, Shape]:
     _require(name, "global_pool", config.get("global_pool", "avg"), "avg")
     channels, height, width = pixels["input_size"]
     classes = config.get("num_classes", pixels.get("num_classes", 1000))
+    blocks, bottleneck = ARCHITECTURES[config["architecture"]]
     resnet = ResNet(
         classes,
-        *ARCHITECTURES[config["architecture"]],
+        blocks,
+        block="bottleneck" if bottleneck else "basic",
         mean=_per_channel(name, "mean", pixels["mean"], channels),
         deviation=_per_channel(name, "std", pixels["std"], channels),
         class_names=_names(config.get("label_names") or config.get("labels") or (), classes),
@@ -98,7 +100,7 @@ def _resnet(
     resnet = ResNet(
         classes,
         blocks=tuple(config["depths"]),
-        bottleneck=config["layer_type"] == "bottleneck",
+        block=config["layer_type"],
         mean=mean,
         deviation=deviation,
         class_names=_names(config.get("id2label") or (), classes),

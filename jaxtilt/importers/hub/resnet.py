@@ -1,7 +1,7 @@
 """He et al.'s (2016) ImageNet ResNets, with timm's layer names."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 from flax import linen as nn
@@ -42,11 +42,11 @@ def timm_name(name: str) -> str:
 
 
 class ResNet(nn.Module):
-    """Images in [0, 1] to logits. BatchNorm always uses its stored statistics."""
+    """Images in [0, 1] to logits. BatchNorm uses its stored statistics, in fine-tuning too."""
 
     classes: int
     blocks: Sequence[int]
-    bottleneck: bool
+    block: Literal["basic", "bottleneck"]
     mean: Sequence[float]
     deviation: Sequence[float]
     class_names: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ class ResNet(nn.Module):
                 at, width = f"layer{stage + 1}.{block}", 64 << stage
                 stride = 2 if stage and not block else 1
                 shapes = [(width, 3, stride), (width, 3, 1)]
-                if self.bottleneck:
+                if self.block == "bottleneck":
                     shapes = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
                 y = x
                 for place, shape in enumerate(shapes, 1):
