@@ -59,6 +59,7 @@ def main() -> None:
     parser.add_argument("--solvers", nargs="+", default=["covariance_eigh"])
     parser.add_argument("--count", type=int, default=50_000, help="of generated images")
     parser.add_argument("--side", type=int, default=32, help="of generated images")
+    parser.add_argument("--repeats", type=int, default=1, help="warm fits; the best counts")
     parser.add_argument("--out", type=Path, help="a JSON file to add the results to")
     options = parser.parse_args()
     if options.data == "generated":
@@ -73,11 +74,11 @@ def main() -> None:
             print(f"{name:44}not measured: {module} is not installed", flush=True)
             return
         times = []
-        for _ in range(2):
+        for _ in range(1 + options.repeats):
             began = time.perf_counter()
             components = np.asarray(fit())
             times.append(time.perf_counter() - began)
-        (first, warm), excess = times, tail.excess(components)
+        first, warm, excess = times[0], min(times[1:]), tail.excess(components)
         records.add(options.out, {"name": name, "first": first, "warm": warm, "excess": excess})
         seconds = f"first {first:6.2f} s   warm {warm:6.2f} s"
         print(f"{name:44}{seconds}   excess {excess:.4f}", flush=True)

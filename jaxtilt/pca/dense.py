@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Shaped
 
 from jaxtilt.checks import traced
 from jaxtilt.core.batching import fold_batches
+from jaxtilt.core.devices import on_cpu
 from jaxtilt.core.images import as_float
 from jaxtilt.core.shapes import Count, Scalar
 from jaxtilt.cpu.once import jit_once
@@ -29,6 +30,9 @@ SMALLEST_PANEL = 512
 # then this many from the data.
 REFINED_SHARE = 2 / 3
 FINAL_WIDTH = 192
+# A CPU's cache mixes up columns whose length is a multiple of this, which slows eigh by a quarter.
+# Spare coordinates prevent that. They get the lowest eigenvalues, and are dropped.
+ALIASED_WIDTH, SPARE_COLUMNS = 256, 16
 # Even, so that the tapered covariance stays positive semi-definite.
 TAPER_POWER = 4
 
@@ -210,9 +214,12 @@ def _refined(basis: Basis, constant: Constant, covariance: Matrix) -> Basis:
 def _eigh_apart(covariance: Matrix, constant: Constant) -> tuple[Float[jax.Array, " n"], Matrix]:
     """`constant` coordinates get a negative variance, which keeps them first and unmixed."""
     covariance = jnp.where(constant[:, None] | constant[None], 0, covariance)
-    penalty = jnp.diag(constant * jnp.maximum(covariance.diagonal().max(), 1e-30))
-    values, vectors = jnp.linalg.eigh(covariance - penalty, symmetrize_input=False)
-    return values, vectors
+    spare = SPARE_COLUMNS if on_cpu() and len(constant) % ALIASED_WIDTH == 0 else 0
+    depths = jnp.concatenate([constant, jnp.full(spare, 2)]).astype(covariance.dtype)
+    penalty = jnp.diag(depths * jnp.maximum(covariance.diagonal().max(), 1e-30))
+    padded = jnp.pad(covariance, (0, spare)) - penalty
+    values, vectors = jnp.linalg.eigh(padded, symmetrize_input=False)
+    return values[spare:], vectors[: len(constant), spare:]
 
 
 def _oriented(vectors: Float[jax.Array, "m n"]) -> Float[jax.Array, "m n"]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxtilt as jt
-from jaxtilt.pca.dense import MAX_DIMENSION
+from jaxtilt.pca.dense import ALIASED_WIDTH, MAX_DIMENSION
 
 
 def steep(seed, count, size, decades):
@@ -41,6 +41,15 @@ def test_the_smallest_components_are_accurate_where_one_eigh_is_not():
 
     naive = jax.numpy.linalg.eigh(covariance.astype(np.float32))[1][:, :32]
     assert excess(jt.fit_pca(data).components[:, -32:]) < 1.01 < excess(naive)
+
+
+def test_spare_coordinates_leave_no_trace():
+    images = np.random.default_rng(0).integers(0, 256, (600, ALIASED_WIDTH), np.uint8)
+    images[:, 5] = 9
+    _, components, variances = map(np.asarray, jt.fit_pca(images))
+    np.testing.assert_array_equal(components[:, -1], np.eye(ALIASED_WIDTH)[5])
+    rebuilt = components * variances @ components.T
+    np.testing.assert_allclose(rebuilt, np.cov(images.T / 255), atol=1e-6)
 
 
 def test_constant_pixels_come_last_in_a_fixed_order():
