@@ -1,7 +1,7 @@
 """3×3 convolution by Winograd's F(4×4, 3×3) (Lavin and Gray 2016), for training on CPU.
 
-It needs a quarter of the multiplications, all in matrix products, which XLA runs well. At 128
-channels or more that takes 40% off a layer's time. Its rounding errors are some twenty times a
+It needs a quarter of the multiplications, all in matrix products, which XLA runs well. From 128
+channels on, that takes 40% off a layer's time. Its rounding errors are some twenty times a
 direct convolution's: harmless to training, but unwelcome in an attack, so only training uses it.
 """
 
