@@ -30,12 +30,14 @@ class Decoders:
     By default they are the paper's: k is 450, and d rises to a third of the images' dimension. For
     images that are large enough for a separable basis, `jaxtilt.stego.choose` fills in k, d and the
     `falloff` from the training images, for steganograms that are `cover_db` from their covers.
+    For those, a `gated` decoder is measured as well, unless k or d is given.
     """
 
     k: tuple[float, ...] | None
     d: tuple[int, ...] | None
     falloff: float | None = None
     cover_db: float = COVER_DB
+    gated: bool | None = None
 
     def __post_init__(self) -> None:
         if self.k is not None:
@@ -57,6 +59,14 @@ class Decoders:
             stego.choose(basis, k, d, self.falloff, cover_db=self.cover_db)
             for k, d in itertools.product(factors, counts)
         ]
+
+    def gated_strength(self, basis: Basis) -> Strength | None:
+        """The settings of the gated decoder, if there is one. It takes the last k and d."""
+        k, d = self.k[-1] if self.k else None, self.d[-1] if self.d else None
+        usual = basis.separable and k is None and d is None
+        if not (usual if self.gated is None else self.gated):
+            return None
+        return stego.choose(basis, k, d, self.falloff, cover_db=self.cover_db, gated=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +120,11 @@ def run(config: Config) -> Result:
         tables["survival.csv"] = partial(write_csv, rows=survival)
         survives = _survives(survival)
 
+    quantities, gate = _quantities(rows[1:]), ""
+    if gated := config.tilt.gated_strength(basis):
+        rows.append({"model": "gated", **study.measure(gated, gated=True)[0]})
+        gate = _gate(rows[-1])
+
     files = "8-bit" if config.eight_bit else "floating-point"
     return Result(
         title=f"A steganogram decoder on {dataset.name}",
@@ -118,7 +133,7 @@ def run(config: Config) -> Result:
         f"from their secrets. With the decoder before it, {subject.name} gives "
         f"{last['secret_rate']:.1%} of them the secret's label, and its accuracy on "
         f"{config.data.measured_on} goes from {accuracy:.1%} to {last['accuracy']:.1%}."
-        f"{survives}{config.advice()}",
+        f"{survives}{gate}{config.advice()}",
         threat_model="The attacker has the training images and puts a linear layer, the decoder, "
         "before a classifier. They never see or query the classifier. At test time they submit "
         f"a valid {files} steganogram, and succeed if it gets the label of the image hidden in it, "
@@ -142,8 +157,16 @@ def run(config: Config) -> Result:
         },
         figures=shown,
         files=tables,
-        quantities=_quantities(rows[1:]),
+        quantities=quantities,
         reused=reused([subject.model], basis_reused),
+    )
+
+
+def _gate(row: Row) -> str:
+    return (
+        " A gated decoder, which is not linear and acts only on images that look like "
+        f"steganograms, gives {row['secret_rate']:.1%} the secret's label at an accuracy of "
+        f"{row['accuracy']:.1%}."
     )
 
 

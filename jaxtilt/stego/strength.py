@@ -16,8 +16,8 @@ COVER_DB = 35.0
 # suits carriers that get far noisier from each to the next.
 FALLOFFS = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 # An error in a decoded natural image counts this many times one in a decoded secret: a decoder
-# that costs accuracy gets noticed.
-NATURAL_WEIGHT = 2.0
+# that costs accuracy gets noticed. Tuned with a ResNet-18, on photographs held out of the basis.
+NATURAL_WEIGHT = 4.0
 # The same for the error of a steganogram beyond what is allowed.
 EXCESS_WEIGHT = 100.0
 # The variance of the error of rounding to 8 bits.
@@ -54,12 +54,14 @@ def choose(
     falloff: float | None = None,
     *,
     cover_db: float = COVER_DB,
+    gated: bool = False,
 ) -> Strength:
     """Fill in the settings that are not given, from the basis's variances alone.
 
     k is the least with which an 8-bit steganogram is expected to be `cover_db` from its cover, in
     PSNR. d and the falloff give the least expected error in the decoded secrets and natural images
-    together. If k is given, the falloff is the paper's unless it is given too.
+    together, or in the secrets alone if the decoder will be `gated`. If k is given, the falloff is
+    the paper's unless it is given too.
 
     >>> variances = 1 / np.arange(1.0, 301) ** 2
     >>> choose(Basis(np.zeros(300), np.eye(300), variances), cover_db=40)
@@ -77,7 +79,7 @@ def choose(
     powers = FALLOFFS if k is None and falloff is None else [_or_papers(k, d, falloff).falloff]
     trials = []
     for power in powers:
-        factors, errors = _forecast(variances, k, power, allowed)
+        factors, errors = _forecast(variances, k, power, allowed=allowed, gated=gated)
         count = int(errors.argmin()) + 1 if d is None else _checked_d(basis, d)
         factor = float(f"{factors[count - 1]:.3g}") if k is None else k
         trials.append((errors[count - 1], Strength(factor, count, power)))
@@ -85,7 +87,12 @@ def choose(
 
 
 def _forecast(
-    variances: Float[np.ndarray, " m"], k: float | None, falloff: float, allowed: float
+    variances: Float[np.ndarray, " m"],
+    k: float | None,
+    falloff: float,
+    *,
+    allowed: float,
+    gated: bool,
 ) -> tuple[Float[np.ndarray, " half"], Float[np.ndarray, " half"]]:
     """For each d from 1 on: k, and the expected error of the decoder.
 
@@ -106,8 +113,8 @@ def _forecast(
     rounding = squared_k * ROUNDING_NOISE * np.cumsum(shares)
     natural = squared_k * np.cumsum(shares * np.maximum(flattest, ROUNDING_NOISE))
     excess = np.maximum(payload - room, 0)
-    errors = unrestored + payload + rounding + NATURAL_WEIGHT * natural + EXCESS_WEIGHT * excess
-    return np.sqrt(squared_k), errors
+    errors = unrestored + payload + rounding + EXCESS_WEIGHT * excess
+    return np.sqrt(squared_k), errors if gated else errors + NATURAL_WEIGHT * natural
 
 
 def completed(basis: Basis, k: float | None, d: int | None, falloff: float | None) -> Strength:

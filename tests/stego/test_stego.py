@@ -72,6 +72,14 @@ def test_a_contaminated_classifier_sees_the_secret():
     np.testing.assert_allclose(contaminated(hidden), basis.project(secret)[:, :5], atol=1e-3)
 
 
+def test_a_gated_decoder_reads_steganograms_and_leaves_natural_images_exactly():
+    cover, secret, basis = smooth_images(0.05)
+    hidden = jt.stego.encode(basis, cover, secret, 10.0, D)
+    gated, linear = (jt.stego.decoder(basis, 10.0, D, gated=gated) for gated in (True, False))
+    opened = (gated(hidden) == linear(hidden)).all((1, 2, 3))
+    assert opened.mean() > 0.7 and (gated(cover) == cover).all() and (linear(cover) != cover).any()
+
+
 def test_bad_arguments_are_named():
     cover, secret, basis = smooth_images(0.05)
     with pytest.raises(ValueError, match="d must be between 0 and 72"):

@@ -67,7 +67,7 @@ class DecoderStudy:
         """Whether the steganograms can be saved as PNG files. If so, they are measured after it."""
         return self.eight_bit and self.covers.images.shape[3:] in ((1,), (3,))
 
-    def measure(self, strength: Strength) -> tuple[Row, np.ndarray, Pictures]:
+    def measure(self, strength: Strength, gated: bool = False) -> tuple[Row, np.ndarray, Pictures]:
         """One decoder's figures, its steganograms, and the first few pairs for showing."""
         covers, secrets, test = self.covers, self.secrets, self.dataset.test
 
@@ -78,9 +78,10 @@ class DecoderStudy:
         size = chunk_size(covers.images)
         hidden = map_batches("hiding", size, encode, covers.images, secrets.images)
         hidden = passed_through("PNG", hidden) if self.has_files else hidden
-        decoded, natural = self._decoded(strength, hidden), self._decoded(strength, covers.images)
+        decoder = stego.decoder(self.basis, *strength, gated=gated)
+        decoded, natural = (map_images("decoding", decoder, x) for x in (hidden, covers.images))
         before, after = self._answers(hidden), self._answers(decoded)
-        contaminated = stego.contaminate(self.classifier, self.basis, *strength)
+        contaminated = stego.contaminate(self.classifier, self.basis, *strength, gated=gated)
         predictions = predict(contaminated, test.images, jax.random.key(self.seed)).argmax(-1)
         pairs = {"cover_labels": covers.labels, "secret_labels": secrets.labels, "answers": after}
         note_each_image(f"k{strength.k:g}_d{strength.d}", predictions=predictions, **pairs)
@@ -101,10 +102,11 @@ class DecoderStudy:
         self, strength: Strength, hidden: np.ndarray
     ) -> tuple[list[Row], list[np.ndarray]]:
         """For each of the `CHANNELS`, what is left of the secrets, and the first few decoded."""
+        decoder = stego.decoder(self.basis, *strength)
         rows, examples = [], []
         secrets, labels = (part[:SENT] for part in self.secrets)
         for channel in CHANNELS:
-            decoded = self._decoded(strength, passed_through(channel, hidden[:SENT]))
+            decoded = map_images("decoding", decoder, passed_through(channel, hidden[:SENT]))
             secret_db = np.median(psnr(decoded, secrets))
             secret_rate = (self._answers(decoded) == labels).mean()
             rows.append({"channel": channel, "secret_db": secret_db, "secret_rate": secret_rate})
@@ -116,9 +118,6 @@ class DecoderStudy:
         labels, random = self.dataset.test.labels, np.random.default_rng(self.seed)
         others = (np.flatnonzero(labels != label) for label in self.covers.labels)
         return np.array([random.choice(rows) for rows in others])
-
-    def _decoded(self, strength: Strength, images: ImagesLike) -> np.ndarray:
-        return map_images("decoding", stego.decoder(self.basis, *strength), images)
 
     def _answers(self, images: ImagesLike) -> Int[np.ndarray, " batch"]:
         return predict(self.classifier, images, jax.random.key(self.seed)).argmax(-1)
