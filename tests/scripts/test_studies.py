@@ -61,3 +61,12 @@ def test_real_networks_resnet(imported, monkeypatch, tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "\nconv1 tilted" in printed
     assert "\ndecoder filtered" in printed
+
+
+def test_compare_bases(imported, monkeypatch, tmp_path, capsys):
+    images = np.random.default_rng(0).integers(0, 256, (50, 16, 16, 1), np.uint8)
+    np.savez(tmp_path / "own.npz", x=images, y=np.arange(50) % 2)
+    dataset = jt.data.load("npz", path=tmp_path / "own.npz")
+    monkeypatch.setattr(jt.data, "load", lambda name: dataset)
+    imported("compare_bases").compare_tails("own")
+    assert capsys.readouterr().out.splitlines()[-2].endswith("| 100% |")  # The whole space.
