@@ -32,7 +32,7 @@ from jaxtilt.experiments.common.model_keys import classifier_key
 # A part fills this many of the model's batches on each device, so that few of its slots idle while
 # the last images are attacked. It has no fewer and no more images than these.
 BATCHES_IN_A_PART = 16
-FEWEST_IN_A_PART, MOST_IN_A_PART = 64, Budget(512, 8192)
+FEWEST_IN_A_PART, MOST_IN_A_PART = 64, Budget(1024, 8192)
 
 
 class Tally(NamedTuple):
