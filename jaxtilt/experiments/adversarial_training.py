@@ -171,13 +171,14 @@ def _train(config: Config, dataset: Dataset, method: Method) -> Trained:
     train = partial(trained_model, config.model, config.recipe, dataset, config.seed)
     if method == "natural":
         return train()
-    transform, variant = _transform(config, method), {"adversarial": method, "norm": config.norm}
+    transform = _transform(config, method)
+    variant: dict[str, object] = {"adversarial": method, "norm": config.norm}
     if getattr(transform, "check", None):
         variant["checked"] = "yes"
     return train(transform=transform, variant=variant)
 
 
-def _collapses(models: Mapping[str, Trained]) -> str:
+def _collapses(models: Mapping[Method, Trained]) -> str:
     """A sentence for each method that ended in catastrophic overfitting."""
     sentences = ""
     for method, model in models.items():
