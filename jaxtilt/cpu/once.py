@@ -17,18 +17,22 @@ Result = TypeVar("Result")
 
 
 def jit_once(
-    function: Callable[..., Result], *, few: int = FEW_VALUES, **options: Any
+    function: Callable[..., Result], *, few: int = FEW_VALUES, level: int = 0, **options: Any
 ) -> Callable[..., Result]:
     """``jax.jit``, without XLA's optimiser on a CPU if the arguments hold at most `few` values.
 
     That takes a sixth of the time to compile. Matrix products and factorisations are calls to
-    libraries, and run as fast as before.
+    libraries, and run as fast as before. The optimiser's `level` 1 costs twice as much, and rounds
+    as the default does.
     """
     optimised = jax.jit(function, **options)
 
     @functools.cache
     def brief() -> Callable[..., Result]:
-        return jax.jit(function, compiler_options=compiler_options("briefly"), **options)
+        flags = compiler_options("briefly")
+        if flags:
+            flags["xla_backend_optimization_level"] = level
+        return jax.jit(function, compiler_options=flags, **options)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Result:

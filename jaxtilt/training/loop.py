@@ -288,7 +288,7 @@ def _order(
     return order.reshape(-1, recipe.batch_size)
 
 
-@partial(jit_once, static_argnums=0)
+@partial(jit_once, level=1, static_argnums=0)
 def _start(plan: _Plan, key: Key, images: ImagesLike) -> TrainState:
     optimizer = plan.recipe.build(plan.examples)
     return init_state(jax.random.fold_in(key, _INIT), plan.model, optimizer, images)
