@@ -165,12 +165,13 @@ def _decompose(moments: _Moments, count: Scalar, unit: Scalar) -> tuple[Basis, C
 @jit_once
 def _finish(basis: Basis, constant: Constant, covariance: Matrix) -> Basis:
     """The basis refined once more, in descending order, with the constant pixels as exact axes."""
-    mean, components, variances = _refined(basis, constant, covariance)
+    basis = _refined(basis, constant, covariance)
     pixels = jnp.argsort(~constant, stable=True)
     exact = jnp.arange(len(constant))[:, None] == pixels[None]
-    varying = jnp.where(constant[:, None], 0, _oriented(components))
+    varying = jnp.where(constant[:, None], 0, _oriented(basis.columns()))
     components = jnp.where(constant[pixels][None], exact, varying)
-    return Basis(mean, components[:, ::-1], jax.lax.cummax(jnp.maximum(variances, 0))[::-1])
+    variances = jax.lax.cummax(jnp.maximum(basis.variances, 0))
+    return Basis(basis.mean, components[:, ::-1], variances[::-1])
 
 
 @partial(jax.jit, static_argnums=2)
@@ -180,7 +181,7 @@ def _order_unseen(basis: Basis, constant: Constant, rank: int) -> Basis:
     Weak correlations are mostly chance in a small sample. Tapering them away, by a power of the
     correlation itself, leaves a covariance of far higher rank, whose order these components take.
     """
-    seen, unseen = basis.components[:, :rank], basis.components[:, rank:]
+    seen, unseen = jnp.split(basis.columns(), [rank], axis=1)
     spread = seen * jnp.sqrt(basis.variances[:rank])[None]
     unit = spread / jnp.maximum(jnp.linalg.norm(spread, axis=1, keepdims=True), 1e-30)
     tapered = matmul(spread, spread.T) * matmul(unit, unit.T) ** TAPER_POWER
@@ -195,7 +196,7 @@ def _order_unseen(basis: Basis, constant: Constant, rank: int) -> Basis:
 def _flat_span(basis: Basis, constant: Constant, width: int) -> Float[jax.Array, "m n"]:
     """The flattest components that are not constant pixels, as far as there are enough."""
     return jax.lax.dynamic_slice_in_dim(
-        basis.components, constant.sum(), min(width, len(constant)), 1
+        basis.columns(), constant.sum(), min(width, len(constant)), 1
     )
 
 
@@ -206,7 +207,7 @@ def _refined(basis: Basis, constant: Constant, covariance: Matrix) -> Basis:
     variances, rotation = _eigh_apart(covariance, start + jnp.arange(width) < constant.sum())
     span = matmul(_flat_span(basis, constant, width), rotation)
     return basis._replace(
-        components=jax.lax.dynamic_update_slice_in_dim(basis.components, span, start, 1),
+        components=jax.lax.dynamic_update_slice_in_dim(basis.columns(), span, start, 1),
         variances=jax.lax.dynamic_update_slice_in_dim(basis.variances, variances, start, 0),
     )
 

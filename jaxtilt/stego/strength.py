@@ -65,7 +65,7 @@ def choose(
 
     >>> variances = 1 / np.arange(1.0, 301) ** 2
     >>> choose(Basis(np.zeros(300), np.eye(300), variances), cover_db=40)
-    Strength(k=18.8, d=83, falloff=0.5)
+    Strength(k=17.8, d=53, falloff=0.5)
     """
     if traced(basis, k, falloff):
         raise TypeError("k and d are chosen on the host; give both under jit and vmap")

@@ -103,7 +103,8 @@ class DecoderStudy:
     ) -> tuple[list[Row], list[np.ndarray]]:
         """For each of the `CHANNELS`, what is left of the secrets, and the first few decoded."""
         decoder = stego.decoder(self.basis, *strength)
-        rows, examples = [], []
+        rows: list[Row] = []
+        examples = []
         secrets, labels = (part[:SENT] for part in self.secrets)
         for channel in CHANNELS:
             decoded = map_images("decoding", decoder, passed_through(channel, hidden[:SENT]))
