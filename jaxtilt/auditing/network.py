@@ -14,8 +14,9 @@ from jaxtilt.auditing.plots import as_result
 from jaxtilt.auditing.weights import audit, repair
 from jaxtilt.classifiers.activations import layer_inputs, receives_pixels
 from jaxtilt.classifiers.adapters import Classifier, as_model
-from jaxtilt.classifiers.layers import UnsupportedLayerError, weight_layers
+from jaxtilt.classifiers.layers import UnsupportedLayerError, weight_layers, with_layers
 from jaxtilt.classifiers.model import Model
+from jaxtilt.classifiers.snapshots import class_count
 from jaxtilt.core.images import checked
 from jaxtilt.core.shapes import ImagesLike
 from jaxtilt.pca.basis import Basis
@@ -53,15 +54,19 @@ class NetworkAudit:
 
     def of(self, model: Model) -> "NetworkAudit":
         """The audit of the same network with other weights, in the same bases."""
-        layers = {name: audit(model.variables, name, basis) for name, basis in self.bases.items()}
+        layers = {
+            name: audit(_as_felt(model, name).variables, name, basis)
+            for name, basis in self.bases.items()
+        }
         return dataclasses.replace(self, model=model, layers=layers)
 
     def repaired(self) -> Model:
         """The model with every suspicious layer repaired."""
-        variables = self.model.variables
+        model = self.model
         for name in self.suspicious_layers:
-            variables = repair(variables, name, self.bases[name])
-        return dataclasses.replace(self.model, variables=variables)
+            variables = repair(_as_felt(model, name).variables, name, self.bases[name])
+            model = dataclasses.replace(model, variables=variables)
+        return model
 
     def to_pandas(self) -> "pd.DataFrame":
         """A row for each layer, with its `name`, `verdict` and `score`."""
@@ -126,6 +131,20 @@ def audit_network(
                 raise
             left_out[name] = error.cause
     return NetworkAudit(whole, {}, bases, left_out).of(whole)
+
+
+def _as_felt(model: Model, name: str) -> Model:
+    """The model without what this layer adds to all logits alike, if it is the network's head.
+
+    That changes no answer, and training with a sigmoid for each class makes it very large.
+    """
+    layer = model.layer(name)
+    if not model.image_shape or model.layers[1:][-1:] != (layer.name,):
+        return model
+    if layer.kernel.shape[1:] != (class_count(model.classifier, tuple(model.image_shape)),):
+        return model
+    centred = layer._replace(kernel=layer.kernel - layer.kernel.mean(1, keepdims=True))
+    return dataclasses.replace(model, variables=with_layers(model.variables, centred))
 
 
 def _usual_layers(model: Model, image_shape: Sequence[int]) -> list[str]:

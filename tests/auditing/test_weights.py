@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import linen as nn
 from flax.core import FrozenDict, freeze
 
 import jaxtilt as jt
@@ -114,3 +115,16 @@ def test_a_layer_that_reads_only_the_leading_components_keeps_them(axes):
     repaired = jt.repair(params, "fc", axes)["fc"]["kernel"]
     np.testing.assert_allclose(repaired[:16], kernel[:16])
     np.testing.assert_array_equal(repaired[-1], 0)
+
+
+def test_what_the_head_adds_to_all_logits_is_no_tilt():
+    random, module = np.random.default_rng(0), nn.Sequential([nn.Dense(8), nn.Dense(3)])
+    images = (0.5 + random.normal(size=(64, 8)) * np.geomspace(0.1, 0.01, 8)).astype("f")
+
+    def suspicious(flattest_row):
+        head = np.vstack([np.eye(7, 3), flattest_row]).astype("f")
+        first = {"kernel": np.eye(8, dtype="f"), "bias": np.zeros(8, "f")}
+        params = {"layers_0": first, "layers_1": {"kernel": head, "bias": np.zeros(3, "f")}}
+        return jt.audit_network(jt.Model(module, {"params": params}), images).suspicious_layers
+
+    assert suspicious([9, 9, 9]) == [] and suspicious([9, -9, 0]) == ["layers_1"]
