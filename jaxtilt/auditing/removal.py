@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from jaxtilt.auditing import findings
 from jaxtilt.auditing.coverage import Coverage
-from jaxtilt.auditing.sensitivity import Sensitivity
+from jaxtilt.auditing.sensitivity import LARGE_BASIS, Sensitivity
 from jaxtilt.pca.matrices import Mask
 
 # A trial that keeps less than this of the margins has removed what the model needs.
@@ -82,7 +82,9 @@ def fidelity(found: Sensitivity, removed: Mask) -> float:
     """
     before = found.margins(found.scores)
     after = found.margins(found.scores_of(found.without(removed)))
-    return 1 - np.mean((after - before).diagonal() ** 2 / np.maximum(before.var(0), 1e-30))
+    lost = (after - before).diagonal() ** 2 / np.maximum(before.var(0), 1e-30)
+    # Large images come in small samples, where one grainy photograph must not outweigh the rest.
+    return 1 - np.mean(np.minimum(lost, 1) if found.basis.size > LARGE_BASIS else lost)
 
 
 def _factors(found: Sensitivity, order: Int[np.ndarray, " m"]) -> Float[np.ndarray, " m"]:
