@@ -27,7 +27,7 @@ from jaxtilt.tilting.strongest import strongest_tilt
 # The paper's d. A layer with few inputs, as most first convolutions are, has few flat directions.
 USUAL_D, INPUTS_PER_DIRECTION = 32, 8
 # A convolution adds the noise of its directions at every position, so it takes only those within
-# this factor of the least variance. Chosen on a ViT-B/16.
+# this factor of the least variance that a float32 PCA resolves: 32 of a ViT-B/16, 2 of a ResNet.
 AS_FLAT = 1.6
 # To choose k, some of the training images are kept out of the basis.
 FEWEST_HELD_OUT, MOST_HELD_OUT = 100, 2000
