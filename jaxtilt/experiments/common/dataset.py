@@ -80,7 +80,7 @@ class DataConfig:
         """Holds images out of a part of `listing`, applies the limits, and reads what is left."""
         if self.hold_out is not None:
             part = part.hold_out(self.hold_out)
-        most = self.max_train or (framing and most_photographs(framing))
+        most = self.max_train or (most_photographs(framing) if framing else None)
         part = part.limit(most, self.max_test)
         return note_data(listing.filled(part, framing or self.max_side))
 
