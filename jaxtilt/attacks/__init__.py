@@ -9,6 +9,7 @@ from jaxtilt.attacks.methods.deepfool import deepfool
 from jaxtilt.attacks.methods.fmn import fmn
 from jaxtilt.attacks.methods.jsma import jsma
 from jaxtilt.attacks.methods.minimum_norm.rounds import minimum_norm
+from jaxtilt.attacks.methods.multitargeted.search import multitargeted
 from jaxtilt.attacks.methods.pgd import bim, fgsm, pgd
 from jaxtilt.attacks.methods.random_sampling import random_sampling
 from jaxtilt.attacks.methods.sigma_zero import sigma_zero
@@ -34,6 +35,7 @@ __all__ = [
     "fmn",
     "jsma",
     "minimum_norm",
+    "multitargeted",
     "pgd",
     "random_sampling",
     "sigma_zero",

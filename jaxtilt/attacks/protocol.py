@@ -38,6 +38,7 @@ from jaxtilt.norms.linf import LINF
 
 # The `steps` of an attack that counts its own rounds, and says when it is done.
 UNCAPPED = 2**28
+MOST_EFFORT = 1000
 NO_GRADIENT: AnyArray = np.zeros(0, np.float32)
 
 # An attack's own NamedTuple, with the field `image`.
@@ -138,6 +139,7 @@ class Problem:
         judged: the judge's logits at the state's image, a row per draw; None if the model is
             its own judge and is not random.
         access: what can be had of the model. `probe` needs its gradients.
+        smoothed: `model`, given the width by which to smooth its ReLUs' derivatives.
     """
 
     model: Callable[[Image], Logits]
@@ -149,6 +151,7 @@ class Problem:
     epsilon: Any
     judged: Float[jax.Array, "draws classes"] | None = None
     access: Access = Access.GRADIENTS
+    smoothed: Callable[[Image, Scalar], Logits] | None = None
 
     def surplus(self, logits: Logits) -> Scalar:
         """The goal's surplus at the state's image, whose `logits` these are, as the judge sees it.
@@ -167,10 +170,13 @@ class Problem:
         """The logits at `image`, without a gradient."""
         return Probe(self.model(image))
 
-    def probe(self, function: Callable[[Logits], jax.Array], image: Image) -> Probe:
+    def probe(
+        self, function: Callable[[Logits], jax.Array], image: Image, width: Scalar | None = None
+    ) -> Probe:
         """The logits at `image` and the gradient of ``function(logits)``.
 
-        A function that returns a vector gets one gradient per entry, from one forward pass.
+        A function that returns a vector gets one gradient per entry, from one forward pass. With
+        `width`, each ReLU's derivative is a smooth step, over that share of its usual input.
         """
         if self.access < Access.GRADIENTS:
             raise TypeError(
@@ -179,7 +185,10 @@ class Problem:
             )
 
         def evaluate(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-            logits = self.model(x)
+            if width is None or self.smoothed is None:
+                logits = self.model(x)
+            else:
+                logits = self.smoothed(x, width)
             return function(logits), logits
 
         derivative = jax.jacrev if jax.eval_shape(function, self.logits).ndim else jax.grad

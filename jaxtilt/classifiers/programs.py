@@ -13,8 +13,9 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 from flax import struct
@@ -103,22 +104,76 @@ def jit(
 
     @functools.wraps(function)
     def call(*arguments: PyTree) -> Result:
-        leaves = jax.tree.leaves(arguments, is_leaf=lambda node: isinstance(node, Program))
-        traces = [leaf.trace for leaf in leaves if isinstance(leaf, Program)]
-        jitted, outermost = _jitted(traces[0]) if traces else _unowned, not tracing()
+        traces, outermost = _traces(arguments), not tracing()
+        jitted = _jitted(traces[0]) if traces else _unowned
         if (function, outermost) not in jitted:
-            # JAX keeps its caches for as long as the object that it was given lives.
-            copy = functools.wraps(function)(functools.partial(function))
-            flags = EXACT_ROUNDING | compiler_options(runs) if outermost else None
-            jitted.setdefault(
-                (function, outermost), jax.jit(copy, compiler_options=flags, **options)
-            )
-        if not outermost or not any(trace.calls_back for trace in traces):
+            flags = _flags(runs) if outermost else None
+            fresh = jax.jit(_copy(function), compiler_options=flags, **options)
+            jitted.setdefault((function, outermost), fresh)
+        if not outermost:
             return jitted[function, outermost](*arguments)
-        with raising_originals():
-            return jax.block_until_ready(jitted[function, outermost](*arguments))
+        return _run(jitted[function, outermost], traces, arguments)
 
     return call
+
+
+class Compiling:
+    """A function that is traced for one kind of arguments, and compiles in the background.
+
+    Attributes:
+        result: the shapes of its outputs.
+    """
+
+    def __init__(self, lowered: jax.stages.Lowered, traces: list[Trace]) -> None:
+        self.result, self._traces = lowered.out_info, traces
+        pool = ThreadPoolExecutor(1)
+        self._compiled = pool.submit(lowered.compile)
+        pool.shutdown(wait=False)
+
+    def __call__(self, *arguments: PyTree) -> Any:
+        return _run(self._compiled.result(), self._traces, arguments)
+
+
+def compiling(
+    function: Callable[..., Any],
+    fixed: tuple[Hashable, ...],
+    *arguments: PyTree,
+    runs: Duration = "seconds",
+    **options: Any,
+) -> Compiling:
+    """Start to compile ``function(*fixed, *arguments)``, unless that was done before.
+
+    `arguments` are ``ShapeDtypeStruct``s, and hold a `Program`. The result takes their values.
+    """
+    traces, (leaves, structure) = _traces(arguments), jax.tree.flatten(arguments)
+    context = jax.enable_x64.value, jax.default_matmul_precision.value
+    key, jitted = (function, fixed, runs, context, structure, *leaves), _jitted(traces[0])
+    if key not in jitted:
+        fresh = jax.jit(_copy(function, *fixed), compiler_options=_flags(runs), **options)
+        jitted.setdefault(key, Compiling(fresh.lower(*arguments), traces))
+    return cast(Compiling, jitted[key])
+
+
+def _traces(arguments: PyTree) -> list[Trace]:
+    leaves = jax.tree.leaves(arguments, is_leaf=lambda node: isinstance(node, Program))
+    return [leaf.trace for leaf in leaves if isinstance(leaf, Program)]
+
+
+def _flags(runs: Duration) -> dict[str, Any]:
+    return EXACT_ROUNDING | compiler_options(runs)
+
+
+def _copy(function: Callable[..., Result], *fixed: Hashable) -> Callable[..., Result]:
+    """JAX keeps its caches for as long as the object that it was given lives."""
+    copy = functools.partial(function, *fixed)
+    return copy if fixed else functools.wraps(function)(copy)
+
+
+def _run(function: Callable[..., Result], traces: list[Trace], arguments: PyTree) -> Result:
+    if not any(trace.calls_back for trace in traces):
+        return function(*arguments)
+    with raising_originals():
+        return jax.block_until_ready(function(*arguments))
 
 
 class _Jitted(dict[Hashable, Callable[..., Any]]):

@@ -73,12 +73,16 @@ def signature(jaxpr: Any, derivatives: bool) -> Hashable:
 
 
 class Step(NamedTuple):
-    """``outputs = function(*inputs)``. `name` is the primitive's, or "copy" around a call."""
+    """``outputs = function(*inputs)``. `name` is the primitive's, or "copy" around a call.
+
+    If the step is a ReLU, `rectified` is its input.
+    """
 
     name: str
     function: Callable[..., Sequence[jax.Array]]
     inputs: Sequence[Atom]
     outputs: Sequence[Var]
+    rectified: Atom | None = None
 
     @property
     def result(self) -> jax.ShapeDtypeStruct:
@@ -97,8 +101,9 @@ def steps(jaxpr: Any, opened: Collection[str] = CALLS) -> list[Step]:
     found = []
     for equation in jaxpr.eqns:
         if equation.primitive.name not in opened:
-            function = partial(_evaluate, equation)
-            found.append(Step(equation.primitive.name, function, equation.invars, equation.outvars))
+            name, function = equation.primitive.name, partial(_evaluate, equation)
+            ends = equation.invars, equation.outvars
+            found.append(Step(name, function, *ends, _rectified(equation)))
             continue
         (called,) = nested(equation)
         inner, enter = (
@@ -146,6 +151,17 @@ def _evaluate(equation: JaxprEqn, *inputs: jax.Array) -> list[jax.Array]:
     variables = [Var(atom.aval) for atom in equation.invars]
     alone = closed(variables, [equation.replace(invars=[*variables])], equation.outvars)
     return jaxpr_as_fun(alone)(*inputs)
+
+
+def _rectified(equation: JaxprEqn) -> Atom | None:
+    """The x of ``jax.nn.relu(x)`` or of ``maximum(x, 0)``, if it holds floats."""
+    inputs = list(equation.invars)
+    if equation.primitive.name == "max":
+        inputs = [atom for atom in inputs if not isinstance(atom, Literal) or atom.val != 0]
+    elif equation.primitive.name != "custom_jvp_call" or not _is_jax_relu(equation):
+        return None
+    alone = len(inputs) == 1 and jnp.issubdtype(type_of(inputs[0]).dtype, jnp.floating)
+    return inputs[0] if alone else None
 
 
 def _operation_key(equation: JaxprEqn, derivatives: bool) -> Hashable:

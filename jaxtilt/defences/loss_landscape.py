@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxtilt.attacks import pgd
-from jaxtilt.attacks.driver.entry import in_parts, prepare
+from jaxtilt.attacks.driver.entry import Job, prepare
 from jaxtilt.attacks.goals import max_loss
 from jaxtilt.checks import static_integer
 from jaxtilt.classifiers.adapters import Classifier
@@ -42,7 +42,7 @@ def pgd_losses(
     scores = np.zeros((len(steps), len(copies), setting.real.classes), np.float32)
     for count, found in zip(steps, scores, strict=True):
         method = pgd(epsilon, norm, steps=count, step_size=step_size)
-        for rows, part in in_parts(setting, method, copies, goal):
+        for rows, part in Job(setting, method, copies, goal).in_parts():
             found[rows] = part.logits
     losses = jax.vmap(goal.loss)(jax.device_put(scores))
     return np.asarray(losses).reshape(len(steps), len(images), restarts)

@@ -9,27 +9,27 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtilt.attacks import minimum_norm
-from jaxtilt.attacks.driver.entry import in_parts, prepare
+from jaxtilt.attacks.driver.entry import Job, inspected, prepare, traced_setting
 from jaxtilt.attacks.driver.loop import Setting
 from jaxtilt.attacks.goals import Goal, untargeted
-from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
 from jaxtilt.attacks.outcome import Outcome, Status
-from jaxtilt.attacks.protocol import Attack, PerImage, distance_setting
+from jaxtilt.attacks.protocol import MOST_EFFORT, PerImage, distance_setting
 from jaxtilt.checks import integer, tracing
 from jaxtilt.classifiers import prediction
 from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.adapters import Classifier
 from jaxtilt.classifiers.normalisation import InputWarning, input_advice
 from jaxtilt.classifiers.snapshots import Snapshot
+from jaxtilt.core import budgets
 from jaxtilt.core.images import Array, checked
 from jaxtilt.core.shapes import (
     ImagesLike,
     Key,
     LabelsLike,
 )
+from jaxtilt.cpu.once import jit_once
 from jaxtilt.evaluation import gradients, saturation
-from jaxtilt.evaluation.plans import NEAREST, plan
+from jaxtilt.evaluation.plans import Gradients, Stage, Standing, plan
 from jaxtilt.norms import ConvexNorm, as_norm
 
 # An image on which this share of the gradients was zero or not finite is attacked another way.
@@ -162,33 +162,56 @@ class _Evaluation:
         if choice.note is not None:
             self.total = replace(self.total, notes=(*self.total.notes, choice.note))
             warnings.warn(choice.note, gradients.GradientWarning, stacklevel=4)
-        white_box, options = self.setting._replace(classifier=choice.model), self.options
-        if choice.passes > 1:
-            usual = options.get("batch_size") or prediction.batch_size(choice.model, self.images)
-            options = options | {"batch_size": math.ceil(usual / choice.passes)}
-        if self.epsilon is None:
-            self._attack(white_box, minimum_norm(self.norm, effort=self.effort), rows, options)
-            yield NEAREST + suffix
-            return
+        gaps = None if self.epsilon is None else self._clean_surplus()
+        limits = None if self.epsilon is None else np.broadcast_to(self.epsilon, len(rows))
 
-        # A black-box attack has no use for a stand-in.
-        black_box = self.setting
-        if self.real.access > Access.LABELS:
-            black_box = black_box._replace(classifier=black_box.real, judge=None)
-        gaps, enough = self._clean_surplus(), distance_setting("epsilon", self.epsilon)
-        kind = {"random": self.real.random, "costly": choice.passes > 1}
-        for stage in plan(self.norm, self.epsilon, self.effort, **kind):
-            far = self.total.surplus < (1 - 0.5 / self.effort) * gaps
-            left = rows & ~self.total.success & ~(far & stage.only_close)
-            method = replace(stage.method, enough=enough)
-            if stage.black_box:
-                start = self.total.images if stage.resumes else None
-                self._attack(black_box, method, left, self.options | {"start": start})
-            else:
-                self._attack(white_box, method, left, options)
+        def standing() -> Standing:
+            if gaps is None:
+                return Standing(rows, np.ones(len(rows)))
+            left = self.total.surplus / np.minimum(gaps, -np.finfo(np.float32).tiny)
+            return Standing(rows & ~self.total.success, left)
+
+        for stage in plan(self.norm, self.epsilon, self.effort, self._kind(choice), standing):
+            for done, found in self._job(stage, choice).in_parts():
+                limit = None if limits is None else limits[done]
+                bounded = stage.method.epsilon is not None
+                self.total.put(done, _merged(self.total.take(done), found, limit, bounded))
             yield stage.name + suffix
             if self.total.success[rows].all():
                 return
+
+    def compile_first_stage(self) -> None:
+        """Let it compile while the model is tested, in the hope that its gradients are sound."""
+        choice, count = gradients.Choice(self.setting.classifier), len(self.images)
+        everything = Standing(np.ones(count, bool), np.ones(count))
+        first = next(
+            plan(self.norm, self.epsilon, self.effort, self._kind(choice), lambda: everything)
+        )
+        self._job(first, choice)
+
+    def _kind(self, choice: gradients.Choice) -> Gradients:
+        own = choice.note is None and self.setting.judge is None
+        return Gradients(own=own, random=self.real.random, costly=choice.passes > 1)
+
+    def _job(self, stage: Stage, choice: gradients.Choice) -> Job:
+        setting, passes = self.setting._replace(classifier=choice.model), choice.passes
+        if stage.black_box:
+            setting, passes = self.setting, 1
+            # It has no use for a stand-in, unless the real model gives only labels.
+            if self.real.access > Access.LABELS:
+                setting = setting._replace(classifier=setting.real, judge=None)
+        size = self.options.get("batch_size")
+        if size is None:
+            size = prediction.batch_size(setting.classifier, self.images)
+            size = min(size, _uneven_size(len(self.images))) if stage.uneven else size
+        options = self.options | {"batch_size": size if passes == 1 else math.ceil(size / passes)}
+        method = stage.method
+        if self.epsilon is not None:
+            method = replace(method, enough=distance_setting("epsilon", self.epsilon))
+        start = self.total.images if stage.resumes else None
+        return Job(
+            setting, method, self.images, self.goal, where=stage.rows, start=start, **options
+        )
 
     def _clean_surplus(self) -> np.ndarray:
         """The goal's surplus on the clean images, which `total` holds until it has closer ones."""
@@ -199,15 +222,10 @@ class _Evaluation:
         self.total.logits[new], self.total.surplus[new] = logits[new], surplus[new]
         return surplus
 
-    def _attack(
-        self, setting: Setting, method: Attack, rows: np.ndarray, options: dict[str, Any]
-    ) -> None:
-        setting = setting._replace(key=self.setting.key)
-        for done, found in in_parts(setting, method, self.images, self.goal, where=rows, **options):
-            limit = None if self.epsilon is None else np.broadcast_to(self.epsilon, len(rows))[done]
-            bounded = method.epsilon is not None
-            self.total.put(done, _merged(self.total.take(done), found, limit, bounded))
-        self.setting = self.setting._replace(key=jax.random.fold_in(setting.key, 1))
+
+def _uneven_size(count: int) -> int:
+    share = max(count // budgets.BATCHES_IF_UNEVEN, budgets.SMALLEST_UNEVEN_BATCH.here)
+    return 1 << (share.bit_length() - 1)
 
 
 def _begin(
@@ -230,23 +248,27 @@ def _begin(
     as_norm(norm)
     radii = None if epsilon is None else _radii(epsilon, norm, images)
 
-    setting, _ = prepare(key, classifier, images, goal, judge=judge)
-    if not isinstance(labels, Goal):
-        judged = classifier if judge is None else judge
-        if advice := input_advice(judged, images, labels, traced=setting.real):
-            warnings.warn(advice, InputWarning, stacklevel=3)
-    real = setting.real
+    setting = traced_setting(key, classifier, images, goal, judge)
+    real, judged = setting.real, classifier if judge is None else judge
+    total = Outcome.skipped(images, real.classes)
+    evaluation = _Evaluation(setting, real, images, goal, norm, radii, effort, options, total)
     # A margin or a confidence is in the units of the model's own outputs.
     plain = goal.confidence is None and not np.any(goal.margin)
-    if plain and len(images) and judge is None and not real.random:
-        logits = saturation.unsaturated(real)
-        if logits is not None:
-            setting, _ = prepare(key, logits, images, goal)
-    total = Outcome.skipped(images, real.classes)
-    if setting.real is not real:
-        total = replace(total, notes=(SATURATING,))
+    searchable = plain and len(images) and judge is None and not real.random
+    logits = saturation.unsaturated(real) if searchable else None
+    if logits is None and gradients.look_sound(setting.classifier):
+        evaluation.compile_first_stage()
+
+    evaluation.setting, _ = inspected(setting, judged, images)
+    if not isinstance(labels, Goal) and (
+        advice := input_advice(judged, images, labels, traced=real)
+    ):
+        warnings.warn(advice, InputWarning, stacklevel=3)
+    if logits is not None:
+        evaluation.setting, _ = prepare(key, logits, images, goal)
+        evaluation.total = replace(total, notes=(SATURATING,))
         warnings.warn(SATURATING, gradients.GradientWarning, stacklevel=3)
-    return _Evaluation(setting, real, images, goal, norm, radii, effort, options, total)
+    return evaluation
 
 
 def _radii(epsilon: float | Array, norm: str, images: np.ndarray) -> np.ndarray:
@@ -264,7 +286,7 @@ def _radii(epsilon: float | Array, norm: str, images: np.ndarray) -> np.ndarray:
     return radii
 
 
-_surplus = jax.jit(Goal.surplus)
+_surplus = jit_once(Goal.surplus)
 
 
 def _merged(total: Outcome, found: Outcome, limit: np.ndarray | None, bounded: bool) -> Outcome:

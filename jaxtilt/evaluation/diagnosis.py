@@ -17,7 +17,7 @@ import numpy as np
 import scipy.stats
 
 from jaxtilt.attacks import Attack, fgsm, pgd, random_sampling, square
-from jaxtilt.attacks.driver.entry import in_parts, prepare
+from jaxtilt.attacks.driver.entry import Job, prepare
 from jaxtilt.attacks.driver.loop import Setting
 from jaxtilt.attacks.goals import untargeted
 from jaxtilt.checks import number, static_integer, tracing
@@ -161,7 +161,7 @@ def diagnose(
 
     def fooled(method: Attack, setting: Setting = direct) -> np.ndarray:
         success = np.zeros(len(images), bool)
-        for rows, part in in_parts(setting, method, images, goal, where=correct):
+        for rows, part in Job(setting, method, images, goal, where=correct).in_parts():
             success[rows] = part.success
         return success[correct]
 

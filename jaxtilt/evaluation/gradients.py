@@ -16,9 +16,10 @@ import numpy as np
 
 from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.access import Access
+from jaxtilt.classifiers.differentiation import one_image
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core.images import as_float, flatten
-from jaxtilt.cpu.rewriting import in_loop, rewritten
+from jaxtilt.cpu.rewriting import in_loop
 from jaxtilt.evaluation import stand_ins
 
 SAMPLE = 4
@@ -58,6 +59,11 @@ class _Slopes(NamedTuple):
     margins: np.ndarray
     gradients: np.ndarray
     classes: np.ndarray
+
+
+def look_sound(model: Snapshot) -> bool:
+    """Whether nothing in the model's trace speaks against its gradients."""
+    return model.access == Access.GRADIENTS and not stand_ins.rounds(model)
 
 
 def choose(model: Snapshot, images: np.ndarray, key: jax.Array, *, blind: bool = False) -> Choice:
@@ -172,7 +178,7 @@ def _margin(
     model: Snapshot, key: jax.Array, image: jax.Array, predicted: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """How far the strongest rival is from `predicted`, where -1 stands for the argmax."""
-    logits = rewritten(lambda x: model(x[None], key)[0], image)
+    logits = one_image(model, image, key if model.random else None, None)
     predicted = jnp.where(predicted < 0, logits.argmax().astype(jnp.int32), predicted)
     rivals = jnp.where(jnp.arange(len(logits)) == predicted, -jnp.inf, logits)
     return rivals.max() - logits[predicted], predicted

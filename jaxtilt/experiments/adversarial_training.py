@@ -11,7 +11,7 @@ import numpy as np
 from jaxtilt.attacks import fgsm, pgd
 from jaxtilt.attacks.driver.entry import attack
 from jaxtilt.attacks.goals import untargeted
-from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
+from jaxtilt.attacks.protocol import MOST_EFFORT
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.prediction import accuracy
 from jaxtilt.core.intervals import with_interval, with_share_intervals

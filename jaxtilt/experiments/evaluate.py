@@ -12,8 +12,7 @@ import jax
 import numpy as np
 
 from jaxtilt import norms
-from jaxtilt.attacks.methods.minimum_norm.constants import MOST_EFFORT
-from jaxtilt.attacks.protocol import distance_setting
+from jaxtilt.attacks.protocol import MOST_EFFORT, distance_setting
 from jaxtilt.checks import integer, number, one_of
 from jaxtilt.classifiers.prediction import accuracy
 from jaxtilt.core.images import to_uint8

@@ -2,9 +2,9 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 
+from jaxtilt.core import noise
 from jaxtilt.core.shapes import Image, Key, Scalar
 from jaxtilt.norms.protocol import ConvexNorm
 from jaxtilt.norms.vectors import normalize, unblocked
@@ -35,7 +35,7 @@ class _L2(ConvexNorm):
         return normalize(unblocked(gradient, image))
 
     def on_sphere(self, key: Key, shape: tuple[int, ...]) -> Image:
-        return normalize(jax.random.normal(key, shape, jnp.float32))
+        return normalize(noise.normal(key, shape))
 
     def in_ball(self, key: Key, shape: tuple[int, ...]) -> Image:
         # Dropping two coordinates of a uniform point on a sphere leaves one uniform in a ball.

@@ -1,8 +1,8 @@
 """L∞: the largest change of any value."""
 
-import jax
 import jax.numpy as jnp
 
+from jaxtilt.core import noise
 from jaxtilt.core.shapes import Image, Key, Scalar
 from jaxtilt.norms.protocol import ConvexNorm
 
@@ -26,10 +26,10 @@ class _Linf(ConvexNorm):
         return jnp.sign(gradient)
 
     def on_sphere(self, key: Key, shape: tuple[int, ...]) -> Image:
-        return jax.random.rademacher(key, shape, jnp.float32)
+        return noise.signs(key, shape)
 
     def in_ball(self, key: Key, shape: tuple[int, ...]) -> Image:
-        return jax.random.uniform(key, shape, jnp.float32, -1, 1)
+        return 2 * noise.uniform(key, shape) - 1
 
 
 LINF = _Linf()

@@ -65,14 +65,27 @@ def test_the_robust_accuracy_is_exact_at_any_scale(scale):
     assert_consistent(outcome, EPSILON)
 
 
-def test_later_attacks_see_only_the_survivors_and_long_ones_only_the_close():
-    run = dict(stages(KEY, model(), IMAGES, LABELS, "linf", EPSILON))
-    first, short, last = run["APGD"], run["Square"], run["Square, resumed"]
-    np.testing.assert_array_equal(last.steps[first.success], first.steps[first.success])
-    assert (short.steps > first.steps + 500)[~short.success].all()
-    left = jt.untargeted(LABELS).surplus(short.logits) / jt.untargeted(LABELS).surplus(LOGITS)
-    np.testing.assert_array_equal(last.steps > short.steps, ~short.success & (left <= 0.5))
-    assert 0 < (last.steps > short.steps).sum() < (~short.success).sum()
+def test_sound_gradients_spare_most_images_the_gradient_free_attack():
+    images = np.random.default_rng(1).uniform(0.3, 0.7, (64, 4, 4, 1)).astype(np.float32)
+    run = dict(stages(KEY, model(), images, model()(images).argmax(1), "linf", EPSILON / 4))
+    first, last = run["multi-targeted"], run["Square, resumed"]
+    assert list(run) == ["multi-targeted", "Square, trial", "Square, resumed"]
+    np.testing.assert_array_equal(last.success, first.success)
+    assert (~first.success).sum() > 30 and 4 <= (last.steps > first.steps).sum() <= 8
+    assert np.median(last.steps[~last.success]) < 60
+
+
+@pytest.mark.slow
+def test_gradients_that_are_right_only_nearby_call_for_square_on_every_image():
+    def cliffs(images):
+        """Gently away from class 1, until any of four pixels passes a step."""
+        x = images.reshape(len(images), -1)
+        return 20 * jnp.tanh(1e4 * (x[:, :4] - 0.599)).mean(1) + 19 - 0.1 * (x - 0.5).mean(1)
+
+    images = np.full((24, 4, 4, 1), 0.5, np.float32)
+    run = dict(stages(KEY, cliffs, images, np.zeros(24, int), "linf", 0.1))
+    *_, last = run.values()
+    assert last.success.all()
 
 
 @pytest.mark.slow

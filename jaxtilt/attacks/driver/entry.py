@@ -30,6 +30,7 @@ from jaxtilt.core.shapes import (
     Images,
     ImagesLike,
     Key,
+    Scalar,
 )
 
 MIXES_BATCH = (
@@ -76,39 +77,48 @@ def attack(
     if tracing():
         raise TypeError("attack() drives the work from the host; inside jit or vmap use perturb()")
     images = np.asarray(checked(images))
-    setting, _ = prepare(key, classifier, images, goal, judge=judge)
+    setting = traced_setting(key, classifier, images, goal, judge)
+    options: dict[str, Any] = {"eight_bit": eight_bit, "batch_size": batch_size, "devices": devices}
+    job = Job(setting, method, images, goal, where=where, start=start, **options)
+    setting, _ = inspected(setting, classifier if judge is None else judge, images)
     outcome = Outcome.skipped(images, setting.real.classes)
-    options: dict[str, Any] = {
-        "where": where,
-        "start": start,
-        "batch_size": batch_size,
-        "devices": devices,
-    }
-    for rows, part in in_parts(setting, method, images, goal, eight_bit=eight_bit, **options):
+    for rows, part in job.in_parts(setting.noise):
         outcome.put(rows, part)
     return outcome
 
 
-def in_parts(
-    setting: Setting,
-    method: Attack,
-    images: np.ndarray,
-    goal: Goal,
-    *,
-    eight_bit: bool = False,
-    where: Array | None = None,
-    start: Array | None = None,
-    batch_size: int | None = None,
-    devices: Sequence[jax.Device] | None = None,
-) -> Iterator[host.Part]:
-    """`attack` in a `prepare`d setting, as some rows and their outcome at a time."""
-    setting = _with_method(setting, method, images, goal, eight_bit)
-    wanted = np.flatnonzero(_mask(where, images))
-    start = None if start is None else np.asarray(checked(start, "start"))
-    if start is not None and start.shape != images.shape:
-        raise ValueError(f"start has shape {start.shape}, but images have shape {images.shape}")
-    slots = _slots(batch_size, prediction.batch_size(setting.classifier, images))
-    return host.run(setting, images, goal, start, wanted, slots, data_mesh(devices))
+class Job:
+    """`attack` in a setting. Its programs compile in the background from the moment it is made."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        method: Attack,
+        images: np.ndarray,
+        goal: Goal,
+        *,
+        eight_bit: bool = False,
+        where: Array | None = None,
+        start: Array | None = None,
+        batch_size: int | None = None,
+        devices: Sequence[jax.Device] | None = None,
+    ) -> None:
+        self._setting = setting = _with_method(setting, method, images, goal, eight_bit)
+        wanted = np.flatnonzero(_mask(where, images))
+        start = None if start is None else np.asarray(checked(start, "start"))
+        if start is not None and start.shape != images.shape:
+            raise ValueError(f"start has shape {start.shape}, but images have shape {images.shape}")
+        slots = _slots(batch_size, prediction.batch_size(setting.classifier, images))
+        self._work, self._programs = (images, goal, start, wanted), None
+        if len(wanted):
+            shapes = setting, images, goal, start, len(wanted)
+            self._programs = host.begin_compiling(*shapes, slots, data_mesh(devices))
+
+    def in_parts(self, noise: Scalar | None = None) -> Iterator[host.Part]:
+        """Some rows and their outcome at a time. `noise` is for a setting not yet `inspected`."""
+        if self._programs is not None:
+            setting = self._setting if noise is None else self._setting._replace(noise=noise)
+            yield from host.run(self._programs, setting, *self._work)
 
 
 def perturb(
@@ -159,6 +169,16 @@ def prepare(
 
     Returns a setting that has no method yet, and the status in which all examples start.
     """
+    setting = traced_setting(key, classifier, images, goal, judge)
+    if _training(goal):
+        return setting, RUNNING
+    return inspected(setting, classifier if judge is None else judge, images)
+
+
+def traced_setting(
+    key: Key, classifier: Classifier, images: ImagesLike, goal: Goal, judge: Classifier | None
+) -> Setting:
+    """The first half of `prepare`, which is all that compiling needs."""
     if not isinstance(key, jax.Array | np.ndarray):
         raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}")
     if not isinstance(goal, Goal):
@@ -166,12 +186,11 @@ def prepare(
     if goal.classes.shape != (len(images),):
         raise ValueError(f"there are {len(images)} images but {goal.classes.size} goal classes")
 
-    # Adversarial training calls this at every step, and needs speed more than a verdict.
-    training, shape = goal.maximize and tracing(), images.shape[1:]
+    shape = images.shape[1:]
     setting = Setting(
         key=key,
         method=None,  # type: ignore[arg-type]
-        classifier=snapshot(classifier, shape, key, exact=not training),
+        classifier=snapshot(classifier, shape, key, exact=not _training(goal)),
         judge=None if judge is None else snapshot(judge, shape, key, derivatives=False),
         noise=np.float32(0),  # type: ignore[arg-type]
     )
@@ -186,11 +205,17 @@ def prepare(
             f"the classifier has {setting.classifier.classes} classes, "
             f"but its judge has {setting.real.classes}"
         )
-    if training or not len(images):
-        return setting, RUNNING
+    return setting
 
-    real, count = classifier if judge is None else judge, verdict.INSPECTED
-    together = snapshot(real, shape, key, count=count, derivatives=False)
+
+def inspected(
+    setting: Setting, real: Classifier, images: ImagesLike
+) -> tuple[Setting, Count | int]:
+    """The second half of `prepare`: try the model that decides success on a few images."""
+    if not len(images):
+        return setting, RUNNING
+    key, count = setting.key, verdict.INSPECTED
+    together = snapshot(real, images.shape[1:], key, count=count, derivatives=False)
     found = verdict.inspect(setting.real, together, key, images[np.arange(count) % len(images)])
     if not traced(found):
         found = jax.device_get(found)
@@ -200,6 +225,11 @@ def prepare(
     faults = [Status.MIXES_BATCH, Status.RETURNS_PROBABILITIES]
     status = jnp.select([found.mixes_batch, found.probabilities], faults, RUNNING)
     return setting._replace(noise=found.noise), status
+
+
+def _training(goal: Goal) -> bool:
+    """Adversarial training attacks at every step, and needs speed more than a verdict."""
+    return goal.maximize and tracing()
 
 
 def _with_method(

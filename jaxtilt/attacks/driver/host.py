@@ -1,9 +1,10 @@
-"""Driving `search` from the host: tables of a bounded size, shared out over devices and cores."""
+"""Driving the loop from the host: tables of a bounded size, shared out over devices and cores."""
 
 import math
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,26 +26,65 @@ from jaxtilt.core.shapes import (
     ImagesLike,
     PyTree,
 )
+from jaxtilt.cpu.compiler import Duration
 
 # Some rows of the caller's batch, and their outcome.
 Part = tuple[np.ndarray, Outcome]
 
 
+class Programs(NamedTuple):
+    """The compiled parts of an attack, for tables of `size` rows."""
+
+    mesh: Mesh
+    size: int
+    start: programs.Compiling
+    advance: programs.Compiling
+    finish: programs.Compiling
+
+
+def begin_compiling(
+    setting: Setting,
+    images: np.ndarray,
+    goal: Goal,
+    start: np.ndarray | None,
+    wanted: int,
+    slots: int,
+    mesh: Mesh,
+) -> Programs:
+    """The programs for `wanted` of the images, with `slots` to a model call and device."""
+    usual, fewer = (_table_size(n, images[0].size, slots, mesh) for n in (len(images), wanted))
+    # A smaller table is a new program, which pays only if most of the model's slots would idle.
+    size = mesh.size * (fewer if 4 * fewer <= min(usual, slots) else usual)
+
+    def like(leaf: Any, table: bool) -> jax.ShapeDtypeStruct:
+        kind = jax.typeof(leaf)
+        shape = (size, *kind.shape[1:]) if table else kind.shape
+        sharding = NamedSharding(mesh, PartitionSpec(AXIS) if table else PartitionSpec())
+        return jax.ShapeDtypeStruct(shape, kind.dtype, sharding=sharding, weak_type=kind.weak_type)
+
+    numbers, fixed = np.zeros(1, np.int32), (mesh, slots)
+    shared, steps = jax.tree.map(partial(like, table=False), (setting, np.int32(0)))
+    inputs = jax.tree.map(partial(like, table=True), (numbers, images, goal, numbers, start))
+    # A search for the smallest distance takes dozens of steps, beside which its ends count little.
+    brief = setting.method.epsilon is None and images.size <= budgets.BRIEF_VALUES
+    ends: Duration = "briefly" if brief else "seconds"
+    first = programs.compiling(_start, fixed, shared, *inputs, runs=ends)
+    tables = jax.tree.map(partial(like, table=True), first.result)
+    advance = programs.compiling(_advance, fixed, shared, *tables, steps, donate_argnums=2)
+    last = programs.compiling(_finish, fixed, shared, *tables, runs=ends)
+    return Programs(mesh, size, first, advance, last)
+
+
 def run(
+    compiled: Programs,
     setting: Setting,
     images: np.ndarray,
     goal: Goal,
     start: np.ndarray | None,
     wanted: np.ndarray,
-    slots: int,
-    mesh: Mesh,
 ) -> Iterator[Part]:
-    """Attack the `wanted` rows, `slots` to a model call and device, and yield each table's end."""
-    if not len(wanted):
-        return
-    usual, fewer = (_table_size(len(x), images[0].size, slots, mesh) for x in (images, wanted))
-    # A smaller table is a new program, which pays only if most of the model's slots would idle.
-    size = mesh.size * (fewer if 4 * fewer <= min(usual, slots) else usual)
+    """Attack the `wanted` rows, and yield each table's end."""
+    mesh, size = compiled.mesh, compiled.size
     setting, goal = replicate(setting, mesh), jax.device_get(goal)
     stopped = threading.Event()
 
@@ -56,16 +96,16 @@ def run(
         status = np.where(real, RUNNING, Status.SKIPPED).astype(np.int32)
         clean, goals, firsts = jax.tree.map(lambda x: x[numbers], (images, goal, start))
         inputs = numbers, clean, goals, status, firsts
-        examples, searches = _start(mesh, slots, setting, *shard(inputs, mesh))
+        examples, searches = compiled.start(setting, *shard(inputs, mesh))
         left, pace = float(len(rows)), Pace()
         while left > 0 and not stopped.is_set():
             with pace as steps:
-                searches, remaining = _advance(mesh, slots, setting, examples, searches, steps)
+                searches, remaining = compiled.advance(setting, examples, searches, np.int32(steps))
                 before, left = left, float(remaining)
             bar.update(int(before) - int(left))
         if stopped.is_set():
             raise InterruptedError
-        part = _finish(mesh, slots, setting, examples, searches)
+        part = compiled.finish(setting, examples, searches)
         part = jax.tree.map(lambda x: np.asarray(x)[real], part)
         check_finite(part.status != Status.INVALID_LOGITS, numbers[real])
         return numbers[real], part
@@ -97,7 +137,6 @@ def _everywhere(mesh: Mesh, tree: Rows) -> Rows:
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
 
 
-@partial(programs.jit, static_argnums=(0, 1))
 def _start(
     mesh: Mesh, slots: int, setting: Setting, numbers: jax.Array, images: ImagesLike, *rest: PyTree
 ) -> tuple[Example, Search]:
@@ -105,7 +144,6 @@ def _start(
     return _per_device(mesh, start, setting, numbers, as_float(images), *rest)
 
 
-@partial(programs.jit, static_argnums=(0, 1), donate_argnums=4)
 def _advance(
     mesh: Mesh, slots: int, setting: Setting, examples: Example, searches: Search, steps: Count
 ) -> tuple[Search, jax.Array]:
@@ -119,7 +157,6 @@ def _advance(
     return searches, _everywhere(mesh, left.sum())
 
 
-@partial(programs.jit, static_argnums=(0, 1))
 def _finish(
     mesh: Mesh, slots: int, setting: Setting, examples: Example, searches: Search
 ) -> Outcome:

@@ -7,7 +7,7 @@ steps. So no gradient is spent on a finished example, and slow ones share their 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,11 @@ from jaxtilt.attacks.driver import eight_bit, verdict
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import NOT_ATTACKED, Outcome, Status
 from jaxtilt.attacks.protocol import Attack, PerImage, Probe, Problem, State
-from jaxtilt.classifiers import programs
+from jaxtilt.classifiers.differentiation import one_image
 from jaxtilt.classifiers.outputs import are_finite
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core.images import as_float, to_uint8
+from jaxtilt.core.noise import derived_key
 from jaxtilt.core.pixel_range import on_grid
 from jaxtilt.core.shapes import (
     Count,
@@ -31,7 +32,7 @@ from jaxtilt.core.shapes import (
     PyTree,
     Scalar,
 )
-from jaxtilt.cpu.rewriting import in_loop, rewritten
+from jaxtilt.cpu.rewriting import in_loop
 from jaxtilt.norms import as_norm, length, project
 from jaxtilt.norms.linf import LINF
 
@@ -39,6 +40,8 @@ RUNNING = -1
 _INIT, _STEP, _MODEL, _JUDGE, _VERDICT = range(5)
 # The score of a success by less than the slack. It is kept only while there is no firmer one.
 MARGINAL = -1e30
+
+_VALID_ROWS: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
 
 Rows = TypeVar("Rows")
 
@@ -107,7 +110,7 @@ def start(
         number: Count, image: Image, goal: Goal, status: jax.Array, first: Image | None
     ) -> tuple[Example, Search]:
         setting, zero = shared.of(number), jnp.int32(0)
-        clean = _model(setting, number, -1)(image)
+        clean = _logits(setting, number, -1, image)
         judged = _consult(setting, number, -1, image)
         seen = clean[None] if judged is None else judged
         slack = verdict.slack(seen[0], setting.noise, setting.real.resolution)
@@ -160,7 +163,7 @@ def finish(shared: Setting, examples: Example, searches: Search, slots: int) -> 
         found = search.score > -jnp.inf
         keep = found
         if goal.maximize:
-            final = _model(setting, example.number, search.steps)(last)
+            final = _logits(setting, example.number, search.steps, last)
             keep &= ~(goal.objective(final) >= search.score)
         image = jnp.where(keep | (search.steps == 0), search.best, last)
 
@@ -192,14 +195,22 @@ def finish(shared: Setting, examples: Example, searches: Search, slots: int) -> 
 def _advance(setting: Setting, examples: Example, slots: int, searches: Search) -> Search:
     """One step for up to `slots` unfinished examples."""
     step = jax.vmap(lambda example, search: _step(setting.of(example.number), example, search))
-    if slots >= len(searches.status):
+    count = len(searches.status)
+    if slots >= count:
         return step(examples, searches)
     # A float priority lets XLA use its fast top-k on CPU.
     priority = jnp.where(searches.status == RUNNING, -searches.steps.astype(jnp.float32), -jnp.inf)
     rows = jax.lax.top_k(priority, slots)[1]
-    options = {"mode": "promise_in_bounds", "unique_indices": True}
-    stepped = step(*jax.tree.map(lambda x: x.at[rows].get(**options), (examples, searches)))
-    return jax.tree.map(lambda table, new: table.at[rows].set(new, **options), searches, stepped)
+    stepped = step(*jax.tree.map(lambda x: x.at[rows].get(**_VALID_ROWS), (examples, searches)))
+    places = jnp.full(count, -1).at[rows].set(jnp.arange(slots), **_VALID_ROWS)
+
+    def put(table: jax.Array, new: jax.Array) -> jax.Array:
+        # On CPU each scatter is a loop of its own, which for single numbers is slow to compile.
+        if table.ndim == 1:
+            return jnp.where(places < 0, table, new.at[places].get(mode="clip"))
+        return table.at[rows].set(new, **_VALID_ROWS)
+
+    return jax.tree.map(put, searches, stepped)
 
 
 def _step(setting: Setting, example: Example, search: Search) -> Search:
@@ -282,8 +293,9 @@ def _distance(method: Attack, image: Image, origin: Image) -> jax.Array:
 def _problem(setting: Setting, example: Example, count: Count) -> Problem:
     method, goal = setting.method, _raised(example.goal, example.slack)
 
-    def model(image: Image) -> jax.Array:
-        return _model(setting, example.number, count)(_shown(method, image, example.image))
+    def model(image: Image, width: Scalar | None = None) -> Logits:
+        shown = _shown(method, image, example.image)
+        return _logits(setting, example.number, count, shown, width)
 
     return Problem(
         model=model,
@@ -294,20 +306,15 @@ def _problem(setting: Setting, example: Example, count: Count) -> Problem:
         steps=method.steps,
         epsilon=method.epsilon,
         access=setting.classifier.access,
+        smoothed=model,
     )
 
 
-def _model(setting: Setting, number: Count, count: Count | int) -> Callable[[jax.Array], jax.Array]:
-    key = _key(setting, number, _MODEL, count)
-    return lambda image: _logits(setting.classifier, image, key)
-
-
-@programs.jit
-def _logits(classifier: Snapshot, image: Image, key: Key) -> jax.Array:
-    def model(x: jax.Array) -> jax.Array:
-        return classifier(x[None], key)[0]
-
-    return rewritten(model, image)
+def _logits(
+    setting: Setting, number: Count, count: Count | int, image: Image, width: Scalar | None = None
+) -> Logits:
+    key = _key(setting, number, _MODEL, count) if setting.classifier.random else None
+    return one_image(setting.classifier, image, key, width)
 
 
 def _consult(setting: Setting, number: Count, count: Count | int, image: Image) -> jax.Array | None:
@@ -324,8 +331,7 @@ def _raised(goal: Goal, slack: Scalar) -> Goal:
 
 def _key(setting: Setting, number: Count, use: int, count: Count | int = 0) -> jax.Array:
     """Keys follow from the example's number alone, so batching and sharding change nothing."""
-    key = jax.random.fold_in(setting.key, number)
-    return jax.random.fold_in(key, (count + 1) * (_VERDICT + 1) + use)
+    return derived_key(setting.key, number, (count + 1) * (_VERDICT + 1) + use)
 
 
 def _map(function: Callable[..., Rows], slots: int, *tables: PyTree) -> Rows:

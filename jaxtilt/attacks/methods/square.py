@@ -9,7 +9,9 @@ import numpy as np
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Distance, Probe, Problem, distance_setting
+from jaxtilt.attacks.steps.windows import Window, picture, window
 from jaxtilt.checks import integer, number, one_of
+from jaxtilt.core import noise
 from jaxtilt.core.shapes import Image, Key, Scalar
 from jaxtilt.norms import Norm, as_norm, normalize
 from jaxtilt.norms.l2 import L2
@@ -59,28 +61,15 @@ class _State(NamedTuple):
     loss: Scalar
 
 
-class _Window(NamedTuple):
-    """The row and column of every pixel, counted from the window's corner, and its size."""
-
-    rows: jax.Array
-    columns: jax.Array
-    height: jax.Array
-    width: jax.Array
-
-    def mask(self) -> jax.Array:
-        rows = (self.rows >= 0) & (self.rows < self.height)
-        return rows & (self.columns >= 0) & (self.columns < self.width)
-
-
 @struct.dataclass
 class _Square:
     area: Scalar
     norm: Norm = struct.field(pytree_node=False)
 
     def init(self, key: Key, problem: Problem) -> _State:
-        x = _picture(problem.image)
+        x = picture(problem.image)
         if self.norm is LINF:
-            start = jax.random.rademacher(key, (1, *x.shape[1:]), jnp.float32)
+            start = noise.signs(key, (1, *x.shape[1:]))
         else:
             start = normalize(_tiles(key, x.shape))
         image = (x + problem.epsilon * start).reshape(problem.image.shape)
@@ -92,37 +81,19 @@ class _Square:
         better = loss > state.loss
         best = jnp.where(better, state.image, state.best)
 
-        x = _picture(problem.image)
+        x = picture(problem.image)
         area = self.area * 0.5 ** (problem.count > HALVINGS).sum()
         propose = _repaint if self.norm is LINF else _move_mass
-        draws = jax.random.uniform(key, (5 + x.shape[2],), jnp.float32)
-        image = propose(draws, x, _picture(best), area, problem.epsilon).reshape(best.shape)
+        draws = noise.uniform(key, (5 + x.shape[2],))
+        image = propose(draws, x, picture(best), area, problem.epsilon).reshape(best.shape)
+        image = jnp.where(problem.count + 1 >= problem.steps, best, image)
         return _State(image, best, jnp.where(better, loss, state.loss)), probe, False
-
-
-def _picture(image: Image) -> jax.Array:
-    """Any example as rows, columns and channels. A vector is a single row."""
-    if image.ndim < 3:
-        return image.reshape(-1, image.shape[-1], 1)
-    return image.reshape(-1, *image.shape[-2:])
-
-
-def _window(place: jax.Array, shape: tuple[int, ...], area: Scalar, odd: bool) -> _Window:
-    """A window at `place`, two uniform numbers; a square if the image has room for one."""
-    pixels = area * shape[0] * shape[1]
-    side = jnp.round(jnp.sqrt(pixels))
-    sides = jnp.stack([jnp.where(side > other, pixels / other, side) for other in shape[1::-1]])
-    sides = jnp.maximum(sides.astype(jnp.int32), 1)
-    sides = jnp.minimum(jnp.maximum(sides | 1, 3) if odd else sides, np.array(shape[:2]))
-    top, left = (place * (np.array(shape[:2]) - sides + 1)).astype(jnp.int32)
-    rows, columns = np.ogrid[: shape[0], : shape[1]]
-    return _Window(rows[..., None] - top, columns[..., None] - left, *sides)
 
 
 def _repaint(
     draws: jax.Array, x: Image, best: jax.Array, area: Scalar, epsilon: Scalar
 ) -> jax.Array:
-    inside = _window(draws[:2], x.shape, area, odd=False).mask()
+    inside = window(draws[:2], x.shape, area).mask()
     paint = jnp.where(draws[5:] < 0.5, -epsilon, epsilon)[None, None]
     # A query is never spent on the point that is already the best.
     new = (inside & (jnp.abs(jnp.clip(x + paint, 0, 1) - best) > 1e-6)).any()
@@ -133,9 +104,9 @@ def _move_mass(
     draws: jax.Array, x: Image, best: jax.Array, area: Scalar, epsilon: Scalar
 ) -> jax.Array:
     delta = best - x
-    to, source = (_window(place, x.shape, area, odd=True) for place in (draws[:2], draws[2:4]))
+    to, source = (window(place, x.shape, area, odd=True) for place in (draws[:2], draws[2:4]))
     inside, either = to.mask(), to.mask() | source.mask()
-    turned = _Window(to.columns, to.rows, to.width, to.height)
+    turned = Window(to.columns, to.rows, to.width, to.height)
     bump = normalize(jnp.where(draws[4] < 0.5, _bump(to), _bump(turned)))
     by_channel = jax.vmap(normalize, -1, -1)
     old = by_channel(jnp.where(inside, delta, 0))
@@ -145,23 +116,23 @@ def _move_mass(
     return x + epsilon * normalize(jnp.where(either, new * mass, delta))
 
 
-def _bump(window: _Window) -> jax.Array:
+def _bump(within: Window) -> jax.Array:
     """A peak in the window's upper half and a trough in its lower, each of concentric rings."""
-    split = window.height // 2
-    upper = window.rows < split
-    height = jnp.where(upper, split, window.height - split)
-    row = jnp.where(upper, window.rows, window.rows - split)
-    ring = jnp.maximum(jnp.abs(row - height // 2), jnp.abs(window.columns - window.width // 2))
-    rings = jnp.maximum(height, window.width) // 2 + 1
+    split = within.height // 2
+    upper = within.rows < split
+    height = jnp.where(upper, split, within.height - split)
+    row = jnp.where(upper, within.rows, within.rows - split)
+    ring = jnp.maximum(jnp.abs(row - height // 2), jnp.abs(within.columns - within.width // 2))
+    rings = jnp.maximum(height, within.width) // 2 + 1
     # The sum of 1/k² for k from ring + 1 to rings, as an integral.
     level = 1 / (ring + 0.5) - 1 / (rings + 0.5)
-    return jnp.where(window.mask(), jnp.where(upper, level, -level), 0).astype(jnp.float32)
+    return jnp.where(within.mask(), jnp.where(upper, level, -level), 0).astype(jnp.float32)
 
 
 def _tiles(key: Key, shape: tuple[int, ...]) -> jax.Array:
     """About five by five bumps, each with a random sign per channel."""
     height, width = (math.ceil(side / 5) for side in shape[:2])
     rows, columns = (jnp.asarray(axis) for axis in np.ogrid[: shape[0], : shape[1]])
-    signs = jax.random.rademacher(key, (5, 5, shape[2]), jnp.float32)
-    bumps = _bump(_Window(rows % height, columns % width, jnp.int32(height), jnp.int32(width)))
+    signs = noise.signs(key, (5, 5, shape[2]))
+    bumps = _bump(Window(rows % height, columns % width, jnp.int32(height), jnp.int32(width)))
     return bumps[..., None] * signs[rows // height, columns // width]

@@ -1,17 +1,20 @@
 """Step lengths, schedules and random directions."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 
+from jaxtilt.core.noise import uniform
 from jaxtilt.core.shapes import Image, Scalar
 from jaxtilt.norms import Norm, normalize
 
 # A linear estimate of a distance is believed up to this share of the box's diameter.
 TRUSTED_SHARE = 1 / 16
-# The multipliers of Chris Wellons's 32-bit integer hash, "lowbias32".
-HASH_FACTORS = (0x7FEB352D, 0x846CA68B)
+INSET = 1e-6
+
+
+def inset(image: Image) -> Image:
+    """Just inside the box: a ReLU has no gradient at 0, which hides a backdoor in a black pixel."""
+    return jnp.clip(image, INSET, 1 - INSET)
 
 
 def trusted(distance: Scalar, image: Image, norm: Norm) -> Scalar:
@@ -21,15 +24,7 @@ def trusted(distance: Scalar, image: Image, norm: Norm) -> Scalar:
 
 def any_direction(key: jax.Array, gradient: Image) -> Image:
     """`gradient` at unit L2 length or, if it is zero, a random direction."""
-    return normalize(jnp.where(gradient.any(), gradient, cheap_noise(key, gradient.shape) - 0.5))
-
-
-def cheap_noise(key: jax.Array, shape: tuple[int, ...]) -> Image:
-    """Uniform numbers in [0, 1), from a hash that costs a tenth of JAX's generator."""
-    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32) + jax.random.bits(key, (), jnp.uint32)
-    for factor in HASH_FACTORS:
-        bits = (bits ^ (bits >> 16)) * jnp.uint32(factor)
-    return (bits >> 8).astype(jnp.float32).reshape(shape) / 2**24
+    return normalize(jnp.where(gradient.any(), gradient, uniform(key, gradient.shape) - 0.5))
 
 
 def cosine(first: Scalar | float, last: Scalar | float, progress: Scalar) -> Scalar:

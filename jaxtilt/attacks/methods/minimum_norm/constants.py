@@ -4,15 +4,10 @@ Unless a comment says otherwise, they were tuned on training images of MNIST and
 LeNet, a PGD-trained LeNet and a ResNet-20.
 """
 
-# Keeps a quotient finite.
-TINY = 1e-30
-# A ReLU has no gradient at exactly 0, which would hide a backdoor in a black pixel.
-INSET = 1e-6
 # The size of the random gradient that takes the place of a zero one.
 NUDGE = 1e-20
 
 # Rounds
-MOST_EFFORT = 1000
 # The steps of a round where gradients are dense, and where they are sparse. Other norms take L2's.
 ROUND_LENGTHS = {"l2": (26, 54), "linf": (28, 40), "l0": (36, 48)}
 # The steps at temperature 0 that end a round, and those that a round without a success may add.
@@ -59,8 +54,6 @@ GROWTH, GROWTH_IF_STEADY = 1.1, 0.4
 # Towards a target, in a convex norm. Tuned on MLPs with 300 to 500 classes.
 # The radius stays within this factor of the estimate. Overtime raises that by the next factor.
 SECANT_LIMIT, LIMIT_IN_OVERTIME = 1.1, 2.0
-# Rivals within this share of the margin that is still lacking are blended, however cold it is.
-BLEND_OF_SHORTFALL = 0.5
 # A round has stalled if the limit held it back for this share of its steps. The next is this many
 # times longer, at most this many times over.
 STALLED, STRETCH, MOST_STRETCHES = 0.55, 4, 2

@@ -10,6 +10,7 @@ from jaxtilt.attacks.methods.minimum_norm.iterates import (
     Situation,
     signed_power,
 )
+from jaxtilt.attacks.steps.margins import TINY
 from jaxtilt.core.shapes import Image, Scalar
 from jaxtilt.norms import ConvexNorm, normalize
 from jaxtilt.norms.l2 import L2
@@ -28,7 +29,7 @@ def step(
 
     reached = known.origin + last.radius * direction
     inside = (reached >= 0) & (reached <= 1)
-    slope = jnp.maximum(jnp.sum(jnp.where(inside, gradient * direction, 0)), c.TINY)
+    slope = jnp.maximum(jnp.sum(jnp.where(inside, gradient * direction, 0)), TINY)
 
     diameter = norm.diameter(known.origin.size)
     longest_first = (c.FIRST_RADIUS_IN_LINF if norm is LINF else c.FIRST_RADIUS) * diameter
@@ -46,7 +47,7 @@ def _turned(
     turn = temperature if known.targeted else c.SHARP_TURN * temperature**2
     if norm is LINF:
         pull = signed_power(gradient, c.LINF_EXPONENT)
-        rate = (turn / 2 + c.LEAST_TURN) / jnp.maximum(jnp.abs(pull).mean(), c.TINY)
+        rate = (turn / 2 + c.LEAST_TURN) / jnp.maximum(jnp.abs(pull).mean(), TINY)
         return unblocked(jnp.clip(direction + rate * pull, -1, 1), known.origin)
 
     rate = ((1 - known.sparsity) * turn + known.sparsity) * temperature + c.LEAST_TURN
@@ -57,7 +58,7 @@ def _turned(
 
     # Any other norm gets plain steepest ascent on its unit sphere.
     turned = unblocked(direction + rate * norm.steepest(gradient, known.origin), known.origin)
-    return turned / jnp.maximum(norm.length(turned), c.TINY)
+    return turned / jnp.maximum(norm.length(turned), TINY)
 
 
 def _trusted(newton: Scalar, radius: Scalar, schedule: Schedule, known: Situation) -> Scalar:

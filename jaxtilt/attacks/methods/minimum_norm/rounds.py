@@ -16,9 +16,11 @@ from jaxtilt.attacks.methods.minimum_norm.iterates import (
     Situation,
 )
 from jaxtilt.attacks.methods.minimum_norm.targets import Pursuit
-from jaxtilt.attacks.protocol import Attack, Probe, Problem
-from jaxtilt.attacks.steps.directions import cheap_noise
+from jaxtilt.attacks.protocol import MOST_EFFORT, Attack, Probe, Problem
+from jaxtilt.attacks.steps.directions import inset
+from jaxtilt.attacks.steps.margins import soft_margin
 from jaxtilt.checks import integer
+from jaxtilt.core.noise import uniform
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
 from jaxtilt.norms import ConvexNorm, Norm, as_norm, normalize
 
@@ -45,7 +47,7 @@ def minimum_norm(norm: str = "l2", *, effort: int = 1) -> Attack:
     >>> round(float(outcome.distance[0]), 3)
     0.1
     """
-    search = _Search(integer("effort", effort, 1, c.MOST_EFFORT), as_norm(norm))
+    search = _Search(integer("effort", effort, 1, MOST_EFFORT), as_norm(norm))
     rounds = 2 * search.effort + c.RETRIES * c.STRETCH**c.MOST_STRETCHES
     return Attack.of(search, rounds * (search.round_lengths[1] + c.OVERTIME), norm=norm)
 
@@ -112,7 +114,7 @@ class _Search:
         return isinstance(self.norm, ConvexNorm)
 
     def init(self, key: Key, problem: Problem) -> _State:
-        start = Iterate.at(jnp.clip(problem.image, c.INSET, 1 - c.INSET))
+        start = Iterate.at(inset(problem.image))
         zero, no, unknown = jnp.int32(0), jnp.bool_(False), jnp.float32(jnp.inf)
         return _State(
             *start,
@@ -135,7 +137,7 @@ class _Search:
         """Linearise the model at the last point, keep that if it is the best, and move on."""
         length = self._round_length(state)
         schedule = _schedule(state.round, length)
-        noise = cheap_noise(key, problem.image.shape)
+        noise = uniform(key, problem.image.shape)
         gap = jnp.abs(problem.goal.surplus(problem.logits))
 
         probe, local = _linearise(problem, state, schedule, gap, noise)
@@ -253,7 +255,7 @@ def _linearise(
 ) -> tuple[Probe, Linearisation]:
     among = margin.contenders(problem, jnp.where(state.round.refining, 0, schedule.round))
     softness = gap * margin.blend(problem.goal.targeted, schedule.temperature, state.sparsity)
-    probe = problem.probe(partial(margin.soft_margin, problem, among, softness), state.image)
+    probe = problem.probe(partial(soft_margin, problem, among, softness), state.image)
     gradient = jnp.where(probe.gradient.any(), probe.gradient, c.NUDGE * (noise - 0.5))
     return probe, Linearisation(margin.margin(problem, among, probe.logits), gradient)
 

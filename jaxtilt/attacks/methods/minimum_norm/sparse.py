@@ -11,6 +11,7 @@ from jaxtilt.attacks.methods.minimum_norm.iterates import (
     Situation,
     signed_power,
 )
+from jaxtilt.attacks.steps.margins import TINY
 from jaxtilt.attacks.steps.thresholds import largest
 from jaxtilt.core.shapes import Image, Scalar
 from jaxtilt.norms.l0 import L0
@@ -50,7 +51,7 @@ def _count(last: Iterate, local: Linearisation, known: Situation) -> Scalar:
     """How many values to change: ever more until the first success, and then fewer than it."""
     origin, starting = known.origin, last.radius == 0
     best_gain = jnp.maximum(local.gradient * (1 - origin), -local.gradient * origin).max()
-    estimate = c.FIRST_COUNT * known.gap / jnp.maximum(best_gain, c.TINY)
+    estimate = c.FIRST_COUNT * known.gap / jnp.maximum(best_gain, TINY)
     first = jnp.minimum(estimate, c.LARGEST_FIRST_SHARE * origin.size)
     more = jnp.ceil(jnp.where(starting, first, c.COUNT_GROWTH * last.radius))
 

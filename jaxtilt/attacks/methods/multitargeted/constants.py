@@ -1,0 +1,33 @@
+"""The constants of the multi-targeted search. docs/attacks.md describes it.
+
+They were tuned on training images, with the six tuning models of scripts/benchmark_models.py.
+"""
+
+# Steps
+MOST_STEPS = 600
+# The opening run against all classes, a class's first run, and its later ones, which grow.
+OPENING_STEPS, SCREENING_STEPS, USUAL_STEPS, MORE_STEPS = 6, 4, 12, 2
+# The classes that are screened, as in AutoAttack.
+SCREENED = 9
+
+# One step, at temperature 1. Each of these falls with the temperature's square.
+# The step's length in units of ε, and the share of it that is left at temperature 0.
+STRIDE, LAST_STRIDE = 5.0, 0.02
+MOMENTUM = 0.5
+# The width of a ReLU's smooth step. It is narrower in the opening run, and varies over later ones
+# between these powers of two.
+WIDTH, OPENING_WIDTH, WIDTH_POWERS = 0.2, 0.1, (-2, 1)
+# Rivals within this share of the clean margin are blended, in a run against all classes.
+BLEND, LEAST_BLEND = 0.05, 1e-4
+# In every other run this share of the values is drawn afresh, down to the next temperature.
+REDRAWN, COLDEST_REDRAW = 0.2, 0.3
+
+# Starts. Of this many runs towards the leading class, one starts at random, one polishes the best
+# point, and the others repaint a square of it.
+CYCLE = 5
+POLISHING_TEMPERATURE, REPAINTING_TEMPERATURE = 0.4, 0.7
+REPAINTED_AREAS = (0.1, 0.5)
+
+# The doubt about a class's best lead: this multiple of the disagreement between runs, and this
+# share of how far the lead has risen. The disagreement is a running mean at this rate.
+DOUBT_PER_DISAGREEMENT, DOUBT_PER_RISE, DISAGREEMENT_RATE = 3.0, 0.3, 0.3

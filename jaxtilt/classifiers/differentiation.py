@@ -1,0 +1,57 @@
+"""One image's logits as attacks differentiate them: fast on CPU, and on request smoothed.
+
+Robust training leaves many ReLUs just switched off in most of the ε ball. Their true derivative is
+zero, so a gradient knows nothing of the pixels that would switch them on.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+
+from jaxtilt.classifiers import programs
+from jaxtilt.classifiers.snapshots import Snapshot
+from jaxtilt.core import jaxprs
+from jaxtilt.core.shapes import BatchLogits, Image, Images, Key, Logits, Scalar
+from jaxtilt.cpu.rewriting import rewritten
+
+
+@programs.jit
+def one_image(model: Snapshot, image: Image, key: Key | None, width: Scalar | None) -> Logits:
+    """The model's own logits. With `width`, each ReLU's derivative is a smooth step.
+
+    `width` is a share of the root mean square of that ReLU's inputs. At 0 the gradient is the true
+    one.
+    """
+    function = model if width is None else partial(_smoothed, model, width)
+    return rewritten(lambda x: function(x[None], key)[0], image)
+
+
+def _smoothed(model: Snapshot, width: Scalar, image: Images, key: Key | None) -> BatchLogits:
+    jaxpr, values = model.program.trace.jaxpr.jaxpr, model.inputs(image, key)
+    for step in jaxprs.steps(jaxpr):
+        if step.rectified is None:
+            jaxprs.run(step, values)
+        else:
+            values[step.outputs[0]] = _relu(jaxprs.read(values, step.rectified), width)
+    return jaxprs.read(values, jaxpr.outvars[0])
+
+
+@jax.jit
+def _relu(x: jax.Array, width: Scalar) -> jax.Array:
+    return _with_smooth_step(x, width)
+
+
+@jax.custom_jvp
+def _with_smooth_step(x: jax.Array, width: Scalar) -> jax.Array:
+    return jnp.maximum(x, 0)
+
+
+@_with_smooth_step.defjvp
+def _tangent(
+    inputs: tuple[jax.Array, Scalar], tangents: tuple[jax.Array, Scalar]
+) -> tuple[jax.Array, jax.Array]:
+    x, width = inputs[0].astype(jnp.float32), inputs[1]
+    scale = width * jnp.sqrt(jnp.mean(x**2)) + jnp.finfo(jnp.float32).tiny
+    slope = (1 + x / (scale + jnp.abs(x))) / 2
+    return jnp.maximum(inputs[0], 0), tangents[0] * slope.astype(tangents[0].dtype)
