@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from classic_pairs import SETTINGS, classic_pairs
+from benchmark_models import SUBJECTS
+from classic_pairs import classic_pairs
 from peers import autoattack, from_adv_lib, from_foolbox
 
 import jaxtilt as jt
@@ -14,17 +15,6 @@ from jaxtilt import attacks
 
 ORDERS = {"l0": 0, "l2": 2, "linf": np.inf}
 HIGH_EFFORT = 20
-# DDN's first radius, and FMN's first step in L2 and in L∞: the best of a few on training images.
-# The last four models' are a guess.
-TUNED = {
-    "mnist_lenet5": (1, 1, 10),
-    "mnist_lenet5_robust": (3, 1, 10),
-    "cifar10_resnet20": (1, 0.1, 0.3),
-    "photos_resnet18": (1, 0.3, 1),
-    "digits_lenet": (1, 1, 10),
-    "mnist_cnn_a_robust": (3, 1, 10),
-    "cifar10_cnn_a_robust": (1, 0.3, 1),
-}
 
 
 class Case(NamedTuple):
@@ -50,7 +40,7 @@ class Case(NamedTuple):
 
 def cases(model: str) -> dict[str, Case]:
     """The cases for one model, named as its file is."""
-    radius, l2_step, linf_step = TUNED[model]
+    radius, l2_step, linf_step = SUBJECTS[model].steps
 
     def ddn(steps: int) -> dict[str, Any]:
         found = from_adv_lib("ddn", steps=steps, init_norm=radius, levels=None)
@@ -87,10 +77,8 @@ def cases(model: str) -> dict[str, Case]:
         "adv-lib FMN-100 targeted": partial(_aimed, "fmn", norm=2, steps=100, α_init=l2_step),
     }
     found["evaluate l2, targeted"] = Case("smallest", _evaluate_targeted, aimed, "l2", None, True)
-    if model not in SETTINGS:
-        return found
 
-    epsilon = SETTINGS[model][0]
+    epsilon = SUBJECTS[model].linf
     auto = _named("AutoAttack", autoattack(epsilon))
     ours = partial(_evaluate, "linf", epsilon=epsilon)
     found["robust accuracy"] = Case("bounded", ours, auto, "linf", epsilon)

@@ -3,7 +3,8 @@
     python scripts/benchmark_attacks.py MODELS out.json --cases smallest --counts 1 100 1000
     python scripts/benchmark_attacks.py MODELS out.json --tables
 
-MODELS holds the weights that `outside_models.py` describes. Results are added to the JSON file as
+MODELS holds the files that `benchmark_models.py` lists, and photos/, a folder of 224×224 PNG files.
+Without --models, the held-out ones are run. Results are added to the JSON file as
 they come, and what it already holds is not run again, so a benchmark can be run in pieces.
 A peer that is not installed is reported as not measured.
 
@@ -29,14 +30,16 @@ import outside_models
 import peers
 import records
 import samples
-from attack_cases import ORDERS, TUNED, Case, cases
-from photographs import crops
+from attack_cases import ORDERS, Case, cases
+from benchmark_models import SUBJECTS
+from PIL import Image
 
 import jaxtilt as jt
 
 # A peer's call that takes longer than this, in seconds, is timed once.
 LONG = 5.0
 OURS = "jaxtilt"
+HELD_OUT = [name for name, subject in SUBJECTS.items() if subject.held_out and "digits" not in name]
 
 
 class Job(NamedTuple):
@@ -167,19 +170,17 @@ def plan(options: argparse.Namespace, done: set[Any]) -> list[Job]:
 def test_images(model: str, options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
     name, end = model.split("_")[0], options.skip + max(options.counts)
     if name == "photos":
-        images, labels = photographs(end)
+        images, labels = photographs(options.folder / "photos", end)
     else:
         images, labels = samples.load(name, options.folder).test
     rows = slice(options.skip, end)
     return images[rows] / np.float32(255), labels[rows].astype(np.int64)
 
 
-def photographs(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Crops of scikit-learn's two photographs, labelled by the model."""
-    from sklearn.datasets import load_sample_images
-
+def photographs(folder: Path, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The folder's last pictures, labelled by the model."""
+    images = np.stack([Image.open(file) for file in sorted(folder.glob("*.png"))[-count:]])
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        images = crops(load_sample_images().filenames, count)
         return images, pool.apply(answers, ("photos_resnet18", images))
 
 
@@ -201,7 +202,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="the folder of weights")
     parser.add_argument("out", type=Path, help="the JSON file of results")
-    parser.add_argument("--models", nargs="+", choices=list(TUNED), default=list(TUNED)[:3])
+    parser.add_argument("--models", nargs="+", choices=list(SUBJECTS), default=HELD_OUT)
     parser.add_argument("--cases", default="", help="a pattern for 'table: case'")
     parser.add_argument("--only", default="", help="a pattern for the contenders")
     parser.add_argument("--counts", nargs="+", type=int, default=[1, 100, 1000])
@@ -229,7 +230,7 @@ def main() -> None:
         for record in run_together(group, options.folder, data, deadline):
             report(options.out, record)
     if options.tables:
-        every_case = {model: cases(model) for model in TUNED}
+        every_case = {model: cases(model) for model in SUBJECTS}
         print(attack_tables.tables(records.read(options.out), every_case, OURS))
     done = measured(options.out)
     raise SystemExit(any((job.model, job.name, job.counts[0]) not in done for job in jobs))

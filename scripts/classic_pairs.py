@@ -8,19 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import peers
+from benchmark_models import SUBJECTS
 from peers import Peer, from_adv_lib, from_foolbox, from_torchattacks
 
 from jaxtilt import attacks
-
-# For each model: ε in L∞ and in L2, and the learning rate and first c of the peer's Carlini-Wagner.
-SETTINGS = {
-    "digits_lenet": (0.1, 1.4, 0.1, 1.0),
-    "mnist_lenet5": (0.1, 1.4, 0.1, 1.0),
-    "mnist_lenet5_robust": (0.3, 2.0, 0.1, 1.0),
-    "cifar10_resnet20": (1 / 255, 0.1, 0.002, 0.01),
-    "mnist_cnn_a_robust": (0.3, 2.0, 0.1, 1.0),
-    "cifar10_cnn_a_robust": (2 / 255, 0.5, 0.01, 0.1),
-}
 
 
 class Pair(NamedTuple):
@@ -40,7 +31,7 @@ class Pair(NamedTuple):
 
 def classic_pairs(model: str) -> dict[str, Pair]:
     """The pairs for one of the outside models, named as its file is."""
-    linf, l2, rate, constant = SETTINGS[model]
+    linf, l2, _, _, (rate, constant) = SUBJECTS[model]
     # Without gradients it takes more, except where training has flattened them.
     blind = 1 if model.endswith("robust") else 2
     square = {"n_queries": 500, "resc_schedule": False}

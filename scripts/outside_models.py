@@ -8,8 +8,9 @@ Three read an ``.npz`` of weights in PyTorch's names and layouts:
 Their JAX side uses plain ``lax`` convolutions, as a user's own model would. The fourth,
 ``photos_resnet18``, needs no file: it is timm's ImageNet ResNet-18, from the Hub.
 
-Two more are ONNX files, which jaxtilt imports: ``mnist_cnn_a_robust.onnx`` and
-``cifar10_cnn_a_robust.onnx``, from Verified-Intelligence/alpha-beta-CROWN (BSD-3).
+Any ONNX file is imported by jaxtilt on one side, and converted by onnx2torch on the other. Those of
+other people are ``mnist_cnn_a_robust.onnx`` and ``cifar10_cnn_a_robust.onnx``, from
+Verified-Intelligence/alpha-beta-CROWN (BSD-3), and akamaster's ``cifar10_resnet32.onnx``.
 """
 
 from collections.abc import Callable
@@ -26,7 +27,7 @@ from jax.tree_util import Partial
 import jaxtilt as jt
 
 RESNET18 = "timm/resnet18.a1_in1k"
-CNN_A = "cnn_a_robust"
+CONVERTED_OPSET = 17
 MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
@@ -41,8 +42,8 @@ def jax_classifier(path: str | Path) -> Any:
     """Float images, channels last, to logits."""
     if Path(path).stem == "photos_resnet18":
         return jt.as_classifier(*jt.load_pretrained(RESNET18))
-    if Path(path).stem.endswith(CNN_A):
-        return jt.load_model(Path(path).with_suffix(".onnx"))
+    if (file := Path(path).with_suffix(".onnx")).exists():
+        return jt.load_model(file)
     weights = {
         name: jnp.asarray(value.transpose(2, 3, 1, 0) if value.ndim == 4 else value)
         for name, value in np.load(path).items()
@@ -54,8 +55,8 @@ def torch_classifier(path: str | Path, device: str = "cpu") -> Callable[[Any], A
     """Float images, channels first, to logits."""
     import torch
 
-    if Path(path).stem.endswith(CNN_A):
-        return _torch_cnn_a(Path(path).with_suffix(".onnx"), device)
+    if (file := Path(path).with_suffix(".onnx")).exists():
+        return _converted(file, device)
     if Path(path).stem == "photos_resnet18":
         from huggingface_hub import hf_hub_download
 
@@ -105,33 +106,14 @@ def _resnet(w: dict[str, jax.Array], x: jax.Array) -> jax.Array:
     return x.mean((1, 2)) @ w["linear.weight"].T + w["linear.bias"]
 
 
-def _torch_cnn_a(path: Path, device: str) -> Callable[[Any], Any]:
-    """Two 4×4 convolutions at stride 2 and two dense layers, on a normalised or a plain image."""
+def _converted(file: Path, device: str) -> Callable[[Any], Any]:
     import onnx
+    import onnx2torch
     import torch
-    from torch.nn import functional
 
-    graph = onnx.load(path).graph
-    arrays = {x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}
-    tensors = {name: torch.tensor(value, device=device) for name, value in arrays.items()}
-
-    def weights(operator: str) -> list[list[Any]]:
-        nodes = [node for node in graph.node if node.op_type == operator]
-        return [[tensors[name] for name in node.input[1:]] for node in nodes]
-
-    last = torch.channels_last
-    convolutions = [(kernel.to(memory_format=last), bias) for kernel, bias in weights("Conv")]
-    hidden, output = weights("Gemm")
-    normalisation = list(zip(weights("Sub"), weights("Div"), strict=True))
-
-    def forward(x: Any) -> Any:
-        for (mean,), (deviation,) in normalisation:
-            x = (x - mean) / deviation
-        for kernel, bias in convolutions:
-            x = functional.conv2d(x, kernel, bias, stride=2, padding=1).relu()
-        return functional.linear(functional.linear(x.flatten(1), *hidden).relu(), *output)
-
-    return forward
+    graph = onnx.version_converter.convert_version(onnx.load(file), CONVERTED_OPSET)
+    module = onnx2torch.convert(graph).eval().requires_grad_(False)
+    return module.to(device, memory_format=torch.channels_last)
 
 
 def _torch_lenet(w: dict[str, Any], x: Any) -> Any:

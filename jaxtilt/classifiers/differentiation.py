@@ -15,10 +15,13 @@ from jaxtilt.core import jaxprs
 from jaxtilt.core.shapes import BatchLogits, Image, Images, Key, Logits, Scalar
 from jaxtilt.cpu.rewriting import rewritten
 
+# Pixels are thresholded in the first layers. Smoothing deeper ones costs time and gains nothing.
+SMOOTHED_RELUS = 4
+
 
 @programs.jit
 def one_image(model: Snapshot, image: Image, key: Key | None, width: Scalar | None) -> Logits:
-    """The model's own logits. With `width`, each ReLU's derivative is a smooth step.
+    """The model's own logits. With `width`, the first ReLUs' derivatives are smooth steps.
 
     `width` is a share of the root mean square of that ReLU's inputs. At 0 the gradient is the true
     one.
@@ -29,11 +32,13 @@ def one_image(model: Snapshot, image: Image, key: Key | None, width: Scalar | No
 
 def _smoothed(model: Snapshot, width: Scalar, image: Images, key: Key | None) -> BatchLogits:
     jaxpr, values = model.program.trace.jaxpr.jaxpr, model.inputs(image, key)
+    left = SMOOTHED_RELUS
     for step in jaxprs.steps(jaxpr):
-        if step.rectified is None:
+        if step.rectified is None or not left:
             jaxprs.run(step, values)
         else:
             values[step.outputs[0]] = _relu(jaxprs.read(values, step.rectified), width)
+            left -= 1
     return jaxprs.read(values, jaxpr.outvars[0])
 
 

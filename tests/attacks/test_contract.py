@@ -43,6 +43,8 @@ CASES = {
     "pgd_l2": Case(lambda e: attacks.pgd(e, "l2"), 1.01),
     "apgd_linf": Case(lambda e: attacks.apgd(e, steps=20, loss="dlr"), 1.01),
     "apgd_l2": Case(lambda e: attacks.apgd(e, "l2", steps=20), 1.01),
+    "multitargeted_linf": Case(attacks.multitargeted, 1.01),
+    "multitargeted_l2": Case(lambda e: attacks.multitargeted(e, "l2"), 1.01),
     "square_linf": Case(lambda e: attacks.square(e, steps=300), 1.5, takes_gradients=False),
     "square_l2": Case(lambda e: attacks.square(e, "l2", steps=300), 2, takes_gradients=False),
     "random_sampling": Case(

@@ -1,7 +1,7 @@
 """The constants of the minimum-norm search. docs/minimum_norm.md has the equations.
 
-Unless a comment says otherwise, they were tuned on training images of MNIST and CIFAR-10, with a
-LeNet, a PGD-trained LeNet and a ResNet-20.
+Unless a comment says otherwise, they were tuned on training images of MNIST and CIFAR-10, with the
+tuning models of scripts/benchmark_models.py.
 """
 
 # The size of the random gradient that takes the place of a zero one.
@@ -9,7 +9,9 @@ NUDGE = 1e-20
 
 # Rounds
 # The steps of a round where gradients are dense, and where they are sparse. Other norms take L2's.
-ROUND_LENGTHS = {"l2": (26, 54), "linf": (28, 40), "l0": (36, 48)}
+ROUND_LENGTHS = {"l2": (18, 40), "linf": (22, 34), "l0": (36, 48)}
+# A round towards a target has at least this many.
+TARGETED_LENGTH = 32
 # The steps at temperature 0 that end a round, and those that a round without a success may add.
 COLD_STEPS, OVERTIME = 2, 8
 # The rounds beyond `effort` for a search that has found nothing, or has not converged.
@@ -32,12 +34,15 @@ DENSE_ABOVE, SPARSE_BELOW = 0.45, 0.25
 # The soft margin. At temperature 1, rivals within this share of the clean margin are blended.
 BLEND, BLEND_IF_TARGETED, MORE_BLEND_IF_SPARSE, LEAST_BLEND = 0.1, 0.2, 0.3, 1e-4
 
+# The width of a ReLU's smooth step at temperature 1. It falls with the temperature's square.
+WIDTH, MORE_WIDTH_IF_SPARSE = 0.03, 0.4
+
 # The direction, in a convex norm
 # An untargeted search turns at this rate at temperature 1. Every search turns at least at the next.
 SHARP_TURN, LEAST_TURN = 4.0, 0.02
 # The small entries of a sparse gradient mark values that matter once they have moved far. So in
 # L2 a hot search lowers the gradient's exponent by this much, times a power of the temperature.
-FLATTENING, FLATTENING_DECAY = 0.9, 1.5
+FLATTENING, FLATTENING_DECAY = 0.3, 1.5
 # The gradient's exponent in L∞: between the gradient itself and its sign.
 LINF_EXPONENT = 0.25
 
@@ -51,7 +56,10 @@ TRUST, TRUST_IF_HOT = 1.03, 0.3
 # Until the first success it may grow by this factor, and by this much more once the aim is steady.
 GROWTH, GROWTH_IF_STEADY = 1.1, 0.4
 
-# Towards a target, in a convex norm. Tuned on MLPs with 300 to 500 classes.
+# Towards a target, in a convex norm. Tuned on MLPs with 300 to 500 classes, and on ResNet-18.
+# In L2 the first radius is this share of the linear estimate. A deep model's margin rises mostly as
+# the direction turns, and a search that starts too far out spends its round on coming back.
+FIRST_SHARE = 0.35
 # The radius stays within this factor of the estimate. Overtime raises that by the next factor.
 SECANT_LIMIT, LIMIT_IN_OVERTIME = 1.1, 2.0
 # A round has stalled if the limit held it back for this share of its steps. The next is this many

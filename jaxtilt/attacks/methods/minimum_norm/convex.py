@@ -10,6 +10,7 @@ from jaxtilt.attacks.methods.minimum_norm.iterates import (
     Situation,
     signed_power,
 )
+from jaxtilt.attacks.methods.minimum_norm.targets import first_share
 from jaxtilt.attacks.steps.margins import TINY
 from jaxtilt.core.shapes import Image, Scalar
 from jaxtilt.norms import ConvexNorm, normalize
@@ -25,7 +26,7 @@ def step(
     # A value that starts at its bound can only leave it, and come back.
     returning = jnp.sign(local.gradient) * last.direction < 0
     gradient = jnp.where(returning, local.gradient, unblocked(local.gradient, known.origin))
-    direction = _turned(norm, last.direction, gradient, schedule.temperature, known)
+    direction = _turned(norm, last.direction, gradient, schedule, known)
 
     reached = known.origin + last.radius * direction
     inside = (reached >= 0) & (reached <= 1)
@@ -33,16 +34,18 @@ def step(
 
     diameter = norm.diameter(known.origin.size)
     longest_first = (c.FIRST_RADIUS_IN_LINF if norm is LINF else c.FIRST_RADIUS) * diameter
-    first = jnp.minimum(known.gap / slope, longest_first)
+    share = first_share(norm) if known.targeted else 1
+    first = jnp.minimum(share * known.gap / slope, longest_first)
     later = _trusted(last.radius - local.margin / slope, last.radius, schedule, known)
     radius = jnp.where(last.radius == 0, first, jnp.minimum(later, c.LARGEST_RADIUS * diameter))
     return Iterate(known.origin + radius * direction, direction, radius)
 
 
 def _turned(
-    norm: ConvexNorm, direction: Image, gradient: Image, temperature: Scalar, known: Situation
+    norm: ConvexNorm, direction: Image, gradient: Image, schedule: Schedule, known: Situation
 ) -> Image:
     """The direction, turned towards the gradient and brought back to unit length."""
+    temperature = schedule.temperature
     # Sharp turns find the nearest of many boundaries. Towards one far class they only zigzag.
     turn = temperature if known.targeted else c.SHARP_TURN * temperature**2
     if norm is LINF:
@@ -50,6 +53,8 @@ def _turned(
         rate = (turn / 2 + c.LEAST_TURN) / jnp.maximum(jnp.abs(pull).mean(), TINY)
         return unblocked(jnp.clip(direction + rate * pull, -1, 1), known.origin)
 
+    # Only where the first round did not suffice do many rivals have to be satisfied at once.
+    turn = jnp.where(known.targeted & (schedule.round == 0), 1, turn)
     rate = ((1 - known.sparsity) * turn + known.sparsity) * temperature + c.LEAST_TURN
     if norm is L2:
         exponent = 1 - c.FLATTENING * known.sparsity * temperature**c.FLATTENING_DECAY

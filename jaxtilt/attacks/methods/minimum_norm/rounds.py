@@ -135,7 +135,7 @@ class _Search:
 
     def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
         """Linearise the model at the last point, keep that if it is the best, and move on."""
-        length = self._round_length(state)
+        length = self._round_length(state, problem.goal.targeted)
         schedule = _schedule(state.round, length)
         noise = uniform(key, problem.image.shape)
         gap = jnp.abs(problem.goal.surplus(problem.logits))
@@ -144,7 +144,8 @@ class _Search:
         state = self._remember(problem, state, probe)
         limit = jnp.float32(jnp.inf)
         if problem.goal.targeted and self.is_convex:
-            state = state._replace(pursuit=state.pursuit.seen(state.radius, local.margin, gap))
+            pursuit = state.pursuit.seen(self.norm, state.radius, local.margin, gap)
+            state = state._replace(pursuit=pursuit)
             limit = _radius_limit(state, schedule)
         known = Situation(
             origin=problem.image,
@@ -169,9 +170,10 @@ class _Search:
             done |= state.best_distance == 1
         return optax.tree.where(over, self._next_round(state, stalled, known), state), probe, done
 
-    def _round_length(self, state: _State) -> Scalar:
+    def _round_length(self, state: _State, targeted: bool) -> Scalar:
         usual, longest = self.round_lengths
         length = usual + (longest - usual) * state.sparsity
+        length = jnp.maximum(length, c.TARGETED_LENGTH) if targeted else length
         stretch = jnp.where(state.round.refining, jnp.maximum(self.effort / 2, 1), 1)
         longer = c.STRETCH ** jnp.minimum(state.pursuit.stalls, c.MOST_STRETCHES)
         return jnp.round(length * jnp.where(state.round.pursuing, longer, stretch))
@@ -255,7 +257,10 @@ def _linearise(
 ) -> tuple[Probe, Linearisation]:
     among = margin.contenders(problem, jnp.where(state.round.refining, 0, schedule.round))
     softness = gap * margin.blend(problem.goal.targeted, schedule.temperature, state.sparsity)
-    probe = problem.probe(partial(soft_margin, problem, among, softness), state.image)
+    # The first gradient is the true one, from which the sparsity is read.
+    hottest = jnp.where(problem.count > 0, c.WIDTH + c.MORE_WIDTH_IF_SPARSE * state.sparsity, 0)
+    function = partial(soft_margin, problem, among, softness)
+    probe = problem.probe(function, state.image, hottest * schedule.temperature**2)
     gradient = jnp.where(probe.gradient.any(), probe.gradient, c.NUDGE * (noise - 0.5))
     return probe, Linearisation(margin.margin(problem, among, probe.logits), gradient)
 

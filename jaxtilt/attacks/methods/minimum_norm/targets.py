@@ -14,6 +14,13 @@ import optax
 from jaxtilt.attacks.methods.minimum_norm import constants as c
 from jaxtilt.attacks.methods.minimum_norm.iterates import Schedule
 from jaxtilt.core.shapes import Count, Flag, Scalar
+from jaxtilt.norms import Norm
+from jaxtilt.norms.l2 import L2
+
+
+def first_share(norm: Norm) -> float:
+    """The first radius towards a target, as a share of the linear estimate."""
+    return c.FIRST_SHARE if norm is L2 else 1
 
 
 class Pursuit(NamedTuple):
@@ -24,6 +31,7 @@ class Pursuit(NamedTuple):
         margin, secant: the highest margin so far, and the secant's radius at that point.
         held: the steps of this round that failed at the limit.
         stalls: the rounds that have stalled.
+        linear: the first gradient's estimate of the distance. A secant from nearer in falls short.
     """
 
     estimate: Scalar
@@ -31,21 +39,25 @@ class Pursuit(NamedTuple):
     secant: Scalar
     held: Count
     stalls: Count
+    linear: Scalar
 
     @staticmethod
     def begin() -> "Pursuit":
         """Before the first step."""
         unknown = jnp.float32(jnp.inf)
-        return Pursuit(unknown, -unknown, unknown, jnp.int32(0), jnp.int32(0))
+        return Pursuit(unknown, -unknown, unknown, jnp.int32(0), jnp.int32(0), jnp.float32(0))
 
-    def seen(self, radius: Scalar, margin: Scalar, gap: Scalar) -> "Pursuit":
+    def seen(self, norm: Norm, radius: Scalar, margin: Scalar, gap: Scalar) -> "Pursuit":
         """After a point at this radius had this margin."""
         closed = jnp.minimum(1 + margin / gap, 1)
-        secant = jnp.where((radius > 0) & (closed > 0), radius / closed, jnp.inf)
+        linear = jnp.where(self.linear > 0, self.linear, radius / first_share(norm))
+        usable = (radius > 0) & (radius >= linear) & (closed > 0)
+        secant = jnp.where(usable, radius / closed, jnp.inf)
         closer = self._replace(margin=margin, secant=secant)
         return optax.tree.where(margin > self.margin, closer, self)._replace(
             estimate=jnp.minimum(self.estimate, secant),
             held=self.held + ((margin <= 0) & (radius >= self.estimate)),
+            linear=linear,
         )
 
     def limit(self, schedule: Schedule) -> Scalar:
