@@ -19,7 +19,7 @@ LAST_SHIFT = 16
 FRACTION_BITS = 24
 
 
-def derived_key(key: Key, first: Count, second: Count | int) -> Key:
+def derived_key(key: Key, first: Count | int, second: Count | int) -> Key:
     """A key of the same kind, which differs for every pair of numbers."""
     head, *middle, tail = jax.random.key_data(key)
     head ^= _hashed(jnp.uint32(first) ^ _hashed(tail))

@@ -168,7 +168,8 @@ class _Evaluation:
         def standing() -> Standing:
             if gaps is None:
                 return Standing(rows, np.ones(len(rows)))
-            left = self.total.surplus / np.minimum(gaps, -np.finfo(np.float32).tiny)
+            known = (gaps < 0) & np.isfinite(gaps)
+            left = np.divide(self.total.surplus, gaps, out=np.ones(len(rows)), where=known)
             return Standing(rows & ~self.total.success, left)
 
         for stage in plan(self.norm, self.epsilon, self.effort, self._kind(choice), standing):
@@ -204,7 +205,7 @@ class _Evaluation:
         if size is None:
             size = prediction.batch_size(setting.classifier, self.images)
             size = min(size, _uneven_size(len(self.images))) if stage.uneven else size
-        options = self.options | {"batch_size": size if passes == 1 else math.ceil(size / passes)}
+        options: dict[str, Any] = self.options | {"batch_size": math.ceil(size / passes)}
         method = stage.method
         if self.epsilon is not None:
             method = replace(method, enough=distance_setting("epsilon", self.epsilon))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from jaxtilt.attacks.protocol import MOST_EFFORT
 from jaxtilt.norms import ConvexNorm, as_norm
 from jaxtilt.norms.linf import LINF
 
-NEAREST, SEARCH = "minimum norm", "multi-targeted"
+NEAREST, SEARCH, RESUMED = "minimum norm", "multi-targeted", "Square, resumed"
 # Square is tried on this many images across the whole range, and on as many of the closest, or on
 # one in so many if that is more.
 TRIED, TRIED_ONE_IN = 4, 16
@@ -41,6 +42,10 @@ class Standing(NamedTuple):
     rows: Mask
     left: Float[np.ndarray, " batch"]
 
+    def close(self, effort: int) -> Mask:
+        """Those that have lost half of their margin, or less at a higher effort."""
+        return self.rows & (self.left <= 1 - 0.5 / effort)
+
 
 class Stage(NamedTuple):
     """One attack of the cascade, on some `rows`.
@@ -66,19 +71,9 @@ def plan(
     standing: Callable[[], Standing],
 ) -> Iterator[Stage]:
     """The stages. `standing` tells what those that were yielded have achieved."""
-
-    def close() -> Mask:
-        """Those on which half of the margin is closed, or less at a higher effort."""
-        rows, left = standing()
-        return rows & (left <= 1 - 0.5 / effort)
-
-    def squares(queries: int, area: float) -> Attack:
-        return square(epsilon, norm, steps=queries * effort, area=area)
-
-    nearest, costly = minimum_norm(norm, effort=effort), gradients.costly
-    trusted = gradients.own and not gradients.random
+    nearest = minimum_norm(norm, effort=effort)
     has_square = norm in SQUARE_NORMS and not gradients.random
-    if epsilon is None or (costly and not has_square):
+    if epsilon is None or (gradients.costly and not has_square):
         yield Stage(NEAREST, nearest, standing().rows)
         return
     if not isinstance(as_norm(norm), ConvexNorm):
@@ -86,35 +81,40 @@ def plan(
         yield Stage(NEAREST, thorough, standing().rows)
         return
 
-    if not costly:
-        yield Stage(
-            SEARCH, multitargeted(epsilon, norm, effort=effort), standing().rows, uneven=True
-        )
-        # Only in L∞ is a projection onto the ball exact inside the pixel box.
-        if not trusted or norm != LINF.name:
-            yield Stage(NEAREST, nearest, close() if trusted else standing().rows)
+    def squares(queries: int, area: float) -> Attack:
+        return square(epsilon, norm, steps=queries * effort, area=area)
+
+    trusted = gradients.own and not gradients.random
+    if not gradients.costly:
+        search = multitargeted(epsilon, norm, effort=effort)
+        yield Stage(SEARCH, search, standing().rows, uneven=True)
+        if not trusted:
+            yield Stage(NEAREST, nearest, standing().rows)
+        elif norm != LINF.name:
+            # Only in L∞ is a projection onto the ball exact inside the pixel box.
+            yield Stage(NEAREST, nearest, standing().close(effort))
     if not has_square:
         # Noise defeats Square, but many small steps average it out.
         slow = pgd(epsilon, norm, steps=500 * effort, step_size=epsilon / 25)
         yield Stage("slow PGD", slow, standing().rows)
         return
 
+    resuming = partial(Stage, black_box=True, resumes=True)
     if trusted:
-        resumed = {"black_box": True, "resumes": True, "uneven": True}
         before, sample = standing().left, _sample(standing())
-        yield Stage("Square, trial", squares(TRIAL_QUERIES, 0.1), sample, **resumed)
+        yield resuming("Square, trial", squares(TRIAL_QUERIES, 0.1), sample, uneven=True)
         rows, left = standing()
         gains = np.where(sample, before - left, 0)
         if np.median(gains[sample]) < TYPICAL_GAIN and gains.max() < LARGE_GAIN:
             promising = rows & sample & (left <= PROMISING * gains)
-            yield Stage("Square, resumed", squares(PROMISING_QUERIES, 0.05), promising, **resumed)
+            yield resuming(RESUMED, squares(PROMISING_QUERIES, 0.05), promising, uneven=True)
             return
     yield Stage("Square", squares(SHORT_QUERIES, 0.4), standing().rows, black_box=True)
-    if costly:
+    if gradients.costly:
         yield Stage("short APGD", apgd(epsilon, norm, steps=5 * effort), standing().rows)
-    yield Stage("Square, resumed", squares(LONG_QUERIES, 0.1), close(), True, resumes=True)
-    if costly:
-        yield Stage(NEAREST, nearest, close())
+    yield resuming(RESUMED, squares(LONG_QUERIES, 0.1), standing().close(effort))
+    if gradients.costly:
+        yield Stage(NEAREST, nearest, standing().close(effort))
 
 
 def _sample(standing: Standing) -> Mask:

@@ -42,7 +42,7 @@ class Evidence(NamedTuple):
             disagreement=jnp.where(entry(self.runs, target) > 0, latest, self.disagreement),
         )
 
-    def next_target(self, problem: Problem, effort: Count) -> tuple[Count, Flag]:
+    def next_target(self, problem: Problem, effort: int) -> tuple[Count, Flag]:
         """The class for the next run, and whether it is worth one.
 
         The nearest classes are screened first. Then the turn goes to the highest hope: a lead, plus
