@@ -22,11 +22,13 @@ def compiler_options(runs: Duration) -> dict[str, bool | int | str]:
     # What follows was measured with this version, and later ones lack some of the options.
     if not jaxlib.__version__.startswith("0.10."):
         return options
-    if runs in ("briefly", "seconds"):
-        # The older emitters take two thirds of the time, for 4% slower code.
-        return options | {"xla_cpu_use_fusion_emitters": False}
     # Without this, XLA drops every optimization_barrier before it fuses loops.
     options["xla_disable_hlo_passes"] = "cse_barrier_expander"
+    if runs in ("briefly", "seconds"):
+        # The older emitters take two thirds of the time, for 4% slower code.
+        options["xla_cpu_use_fusion_emitters"] = False
+        # By default the code is compiled in 32 parts, each with a cost of its own.
+        return options | {"xla_cpu_parallel_codegen_split_count": lanes()}
     options["xla_cpu_prefer_vector_width"] = 512
     if runs == "minutes of convolving" and lanes() > 1:
         # YNNPACK keeps most convolutions and batched products on one core. Eigen shares them out,
