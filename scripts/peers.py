@@ -30,8 +30,11 @@ def installed(library: str) -> bool:
 
 
 def load(library: str) -> ModuleType:
-    for name in ("visdom", "torchvision", "git"):
+    for name in ("visdom", "git"):
         sys.modules.setdefault(name, MagicMock())
+    # onnx2torch needs the real one.
+    if "torchvision" not in sys.modules and not find_spec("torchvision"):
+        sys.modules["torchvision"] = MagicMock()
     return import_module(MODULES[library])
 
 
