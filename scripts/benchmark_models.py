@@ -43,6 +43,6 @@ SUBJECTS = {
     "mnist_cnn_gelu": Subject(0.2, 1.5, True),
     "mnist_cnn_distilled": Subject(0.1, 1.4, True),
     "mnist_mlp_tilted": Subject(0.01, 0.05, True, *_FRAGILE),
-    "photos_resnet18": Subject(0.25 / 255, 0.25, True, *_COLOUR),
+    "photos_resnet18": Subject(1 / 255, 0.25, True, *_COLOUR),
     "digits_lenet": Subject(0.1, 1.4, True),
 }
