@@ -120,7 +120,8 @@ def test_two_processes_join_and_write_one_result(toy):
 
 @pytest.mark.parametrize("experiment", options("experiment"))
 def test_every_shipped_config_fits_its_schema(command, capsys, experiment):
-    assert command(f"experiment={experiment}", "--check") is None
+    needed = {"compare": ["runs=[a,b]"], "hide": ["cover=a", "secret=b"], "reveal": ["picture=a"]}
+    assert command(f"experiment={experiment}", *needed.get(experiment, []), "--check") is None
     assert yaml.safe_load(capsys.readouterr().out)["out"] == "out"
 
 

@@ -47,7 +47,9 @@ RATES = [{"mode": "redrawn", "rate": rate} for rate in (0.5, 0.01, 0.001, 0.0001
 QUANTITIES = {
     "svhn_tilt": lambda _: tilt_mlp._quantities(rows({}, {"k": 40, "d": 32})),
     "cifar10_steganogram": lambda _: steganogram._quantities(rows({"k": 450.0, "d": 1024})),
-    "poisoning": lambda config: poisoning._quantities(config, rows({"mode": "clean"}, *RATES)),
+    "poisoning": lambda config: poisoning._quantities(
+        config.recipe, rows({"mode": "clean"}, *RATES)
+    ),
     "mnist_adversarial_training": lambda _: adversarial_training._quantities(
         rows({"method": "pgd"})
     ),

@@ -30,7 +30,6 @@ from jaxtilt.core.shapes import (
     Images,
     ImagesLike,
     Key,
-    Scalar,
 )
 
 MIXES_BATCH = (
@@ -79,10 +78,13 @@ def attack(
     images = np.asarray(checked(images))
     setting = traced_setting(key, classifier, images, goal, judge)
     options: dict[str, Any] = {"eight_bit": eight_bit, "batch_size": batch_size, "devices": devices}
-    job = Job(setting, method, images, goal, where=where, start=start, **options)
+    options |= {"where": where, "start": start}
+    if setting.classifier.access == Access.GRADIENTS:
+        # Its programs compile while the model is inspected.
+        Job(setting, method, images, goal, **options)
     setting, _ = inspected(setting, classifier if judge is None else judge, images)
     outcome = Outcome.skipped(images, setting.real.classes)
-    for rows, part in job.in_parts(setting.noise):
+    for rows, part in Job(setting, method, images, goal, **options).in_parts():
         outcome.put(rows, part)
     return outcome
 
@@ -114,11 +116,10 @@ class Job:
             shapes = setting, images, goal, start, len(wanted)
             self._programs = host.begin_compiling(*shapes, slots, data_mesh(devices))
 
-    def in_parts(self, noise: Scalar | None = None) -> Iterator[host.Part]:
-        """Some rows and their outcome at a time. `noise` is for a setting not yet `inspected`."""
+    def in_parts(self) -> Iterator[host.Part]:
+        """Some rows and their outcome at a time."""
         if self._programs is not None:
-            setting = self._setting if noise is None else self._setting._replace(noise=noise)
-            yield from host.run(self._programs, setting, *self._work)
+            yield from host.run(self._programs, self._setting, *self._work)
 
 
 def perturb(

@@ -9,7 +9,7 @@ NUDGE = 1e-20
 
 # Rounds
 # The steps of a round where gradients are dense, and where they are sparse. Other norms take L2's.
-ROUND_LENGTHS = {"l2": (18, 40), "linf": (22, 34), "l0": (36, 48)}
+ROUND_LENGTHS = {"l2": (18, 40), "linf": (28, 40), "l0": (36, 48)}
 # A round towards a target has at least this many.
 TARGETED_LENGTH = 32
 # The steps at temperature 0 that end a round, and those that a round without a success may add.
