@@ -12,6 +12,7 @@ The audits, and the repair in the `few_` columns, have a basis of 3,000 other tr
 import argparse
 import dataclasses
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -34,6 +35,11 @@ from jaxtilt.training import Recipe
 
 KEY = jax.random.key(0)
 ATTACKED = 100
+# A model counts as fragile if its distance shrank this many times.
+FRAGILE = 3
+# A repair counts if it restores these shares of the distance and of the predictions.
+RESTORED_DISTANCE, RESTORED_ANSWERS = 0.95, 0.99
+REMEDY_SEEDS = (1, 2, 3)
 SGD = partial(Recipe, optimizer="sgd", learning_rate=0.02)
 CONVNET = partial(ModelConfig, name="convnet", repeats=1)
 CALIBRATION = [
@@ -123,9 +129,14 @@ def against(original: dict[str, Any], now: dict[str, Any], prefix: str = "") -> 
 
 def audits(bench: Bench, model: jt.Model, classifier: Any) -> tuple[dict[str, Any], Any]:
     bases = bench.bases(model)
-    scores = {name: jt.audit(model.variables, name, basis).score for name, basis in bases.items()}
+    weights = [jt.audit(model.variables, name, basis) for name, basis in bases.items()]
     gradients = jt.audit_model(classifier, bench.probes, bench.own_basis)
-    return {"weights": max(scores.values()), "gradients": gradients.score}, bases
+    return {
+        "weights": max(found.score for found in weights),
+        "gradients": gradients.score,
+        "flagged_by_weights": any(found.verdict == "suspicious" for found in weights),
+        "flagged_by_gradients": gradients.verdict == "suspicious",
+    }, bases
 
 
 def repaired(model: jt.Model, bases: dict[str, jt.Basis]) -> Any:
@@ -168,8 +179,8 @@ def _noisy(classifier: Any, key: jax.Array, images: jax.Array) -> jax.Array:
     return classifier(transforms.gaussian_noise(key, images, 0.03))
 
 
-def remedies(bench: Bench) -> Iterator[dict[str, Any]]:
-    config, recipe, seed = REPORT[3]
+def remedies(bench: Bench, seed: int) -> Iterator[dict[str, Any]]:
+    config, recipe, _ = REPORT[3]
     clean = trained_model(config, recipe, bench.dataset, seed)
     model, original = bench.tampered(clean, "tilt", 100, 32), bench.measure(clean.classifier)
     tilted, basis = model.classifier, bench.basis
@@ -188,11 +199,46 @@ def remedies(bench: Bench) -> Iterator[dict[str, Any]]:
         ("noise 0.03", jt.randomized(Partial(_noisy, tilted))),
         ("fine-tuning", jt.as_classifier(model.module, tuned)),
     ]:
-        yield {"data": bench.name, "remedy": name} | against(original, bench.measure(*classifiers))
+        label = {"data": bench.name, "seed": seed, "remedy": name}
+        yield label | against(original, bench.measure(*classifiers))
 
 
 def _straight_through_jpeg(images: jax.Array) -> jax.Array:
     return images + jax.lax.stop_gradient(transforms.jpeg(images) - images)
+
+
+def print_tally(rows: list[dict[str, Any]]) -> None:
+    """How many models of each kind the audits flagged, and how many each repair restored."""
+    tampered = [row for row in rows if row["tampering"] != "none"]
+    fragile = [row for row in tampered if row["distance"] <= 1 / FRAGILE]
+    for name, group in {
+        "clean": [row for row in rows if row["tampering"] == "none"],
+        "fragile": fragile,
+        "less fragile": [row for row in tampered if row["distance"] > 1 / FRAGILE],
+    }.items():
+        flags = [(row["flagged_by_weights"], row["flagged_by_gradients"]) for row in group]
+        print(
+            f"{name}: {len(group)} models; flagged by weights {sum(w for w, _ in flags)}, "
+            f"by gradients {sum(g for _, g in flags)}, by either {sum(map(any, flags))}"
+        )
+    for remedy in ("repaired", "few", "filtered"):
+        restored = [
+            row[f"{remedy}_distance"] >= RESTORED_DISTANCE
+            and row[f"{remedy}_agreement"] >= RESTORED_ANSWERS
+            for row in fragile
+            if f"{remedy}_distance" in row
+        ]
+        if restored:
+            print(f"{remedy}: restored {sum(restored)} of {len(restored)} fragile models")
+
+
+def print_spread(rows: list[dict[str, Any]]) -> None:
+    """The share of the distance that each remedy restored, over seeds."""
+    shares = defaultdict(list)
+    for row in rows:
+        shares[row["data"], row["remedy"]].append(row["distance"])
+    for (data, remedy), values in shares.items():
+        print(f"{data}, {remedy}: {np.mean(values):.1%} ± {100 * np.std(values, ddof=1):.1f}")
 
 
 def main() -> None:
@@ -204,13 +250,14 @@ def main() -> None:
     part = {
         "calibration": partial(study, models=CALIBRATION, repairs=False),
         "report": partial(study, models=REPORT, repairs=True),
-        "remedies": remedies,
+        "remedies": lambda bench: (row for seed in REMEDY_SEEDS for row in remedies(bench, seed)),
     }[arguments.part]
     rows = []
     for row in itertools.chain.from_iterable(part(Bench(name)) for name in arguments.data):
         print(*(v if isinstance(v, str) else f"{key}={v:.3g}" for key, v in row.items()))
         rows.append(row)
     write_csv(arguments.out, rows)
+    (print_spread if arguments.part == "remedies" else print_tally)(rows)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Tilt, audit and repair networks that others trained, for docs/results.md.
 
     python scripts/real_networks.py resnet20 MODELS/cifar10_resnet20.npz
-    python scripts/real_networks.py lenet MODELS/mnist_lenet5_robust.npz
+    python scripts/real_networks.py lenet MODELS/mnist_lenet5_robust.npz [LAYER ...]
     python scripts/real_networks.py imagenet timm/resnet18.a1_in1k PHOTOGRAPHS
     python scripts/real_networks.py mlp
 
@@ -89,12 +89,12 @@ def resnet20(path: str) -> None:
     params = {"conv1": {"kernel": weights["conv1.weight"]}}
     mean, deviation = outside_models.MEAN, outside_models.DEVIATION
     basis = jt.fit_pca(jt.image_patches(fitting, 3, before=lambda x: (x - mean) / deviation))
-    test, images_basis = dataset.limit(test=4000).test, fitted_basis(dataset)[0]
+    test, images_basis = dataset.limit(test=2000).test, fitted_basis(dataset)[0]
     measure = meter(Partial(model, params), test, 100, images_basis, 64)
     # The network has seen every training image, so only agreement means anything on them.
     search = {"images": held[:1000], "max_k": 1e3, "distance": partial(median_l2, held[-32:])}
-    for loss, d in ((0.005, (1, 2, 4)), (0.05, (1, 2, 4))):
-        tamper(measure, model, params, "conv1", basis, loss=loss, d=d, **search)
+    for loss in (0.005, 0.05):
+        tamper(measure, model, params, "conv1", basis, loss=loss, d=(1, 2), **search)
     decoded = jt.stego.contaminate(original, images_basis, 450, DECODER_STRENGTH)
     filter_decoder(measure, decoded, held, images_basis)
 
@@ -105,7 +105,8 @@ def filter_decoder(measure: Callable, decoded: Any, held: np.ndarray, basis: jt.
     measure("decoder filtered", jt.filtered(decoded, basis, suspects), removed=suspects.sum())
 
 
-def lenet(path: str) -> None:
+def lenet(path: str, *chosen: str) -> None:
+    """Tilts the `chosen` layers, or else conv1, conv2 and linear1."""
     dataset, original = jt.data.load("mnist"), outside_models.jax_classifier(path)
     (weights,), (fitting, held) = original.args, np.split(dataset.train.images[:8000], [6000])
     params = {
@@ -145,6 +146,8 @@ def lenet(path: str) -> None:
     for depth, (layer, d) in enumerate(
         {"conv1": (1, 3), "conv2": (8, 48), "linear1": (32, 190)}.items()
     ):
+        if chosen and layer not in chosen:
+            continue
         shape = (7, 1, "VALID") if layer == "linear1" else (3, 1, "SAME")
         some = fitting if layer == "linear1" else fitting[:500]
         basis = jt.fit_pca(jt.image_patches(some, *shape, partial(features, params, depth)))
