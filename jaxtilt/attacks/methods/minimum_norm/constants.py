@@ -65,8 +65,8 @@ SECANT_LIMIT, LIMIT_IN_OVERTIME = 1.1, 2.0
 # A round has stalled if the limit held it back for this share of its steps. The next is this many
 # times longer, at most this many times over.
 STALLED, STRETCH, MOST_STRETCHES = 0.55, 4, 2
-# A round has not converged if its last third left less than this share of the radius.
-RADIUS_CONVERGED = 0.85
+# A round has converged if its last third left more than this share of the distance and the radius.
+CONVERGED_IF_TARGETED = 0.8
 
 # L0
 # The gradient's exponent, and the rate of its running mean when cold and added when hot.

@@ -202,10 +202,11 @@ class _Search:
     def _is_last(self, state: _State, stalled: Flag, targeted: bool) -> Flag:
         """Whether the round that is over ends the search."""
         share = c.CONVERGED + (c.CONVERGED_IF_SPARSE - c.CONVERGED) * state.sparsity
+        share = jnp.minimum(share, c.CONVERGED_IF_TARGETED) if targeted else share
         converged = state.best_distance > share * state.round.late_distance
         if targeted:
             # Outside the box the distance stands still while the radius falls.
-            converged &= ~stalled & (state.radius > c.RADIUS_CONVERGED * state.round.late_radius)
+            converged &= ~stalled & (state.radius > c.CONVERGED_IF_TARGETED * state.round.late_radius)
         converged |= not self.is_convex
         due = state.round.refining | (state.found & (self.effort == 1))
         return (converged & due) | (state.round.number + 1 >= self.effort + c.RETRIES)
