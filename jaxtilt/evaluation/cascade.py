@@ -185,10 +185,8 @@ class _Evaluation:
         """Let it compile while the model is tested, in the hope that its gradients are sound."""
         choice, count = gradients.Choice(self.setting.classifier), len(self.images)
         everything = Standing(np.ones(count, bool), np.ones(count))
-        first = next(
-            plan(self.norm, self.epsilon, self.effort, self._kind(choice), lambda: everything)
-        )
-        self._job(first, choice)
+        planned = plan(self.norm, self.epsilon, self.effort, self._kind(choice), lambda: everything)
+        self._job(next(planned), choice)
 
     def _kind(self, choice: gradients.Choice) -> Gradients:
         own = choice.note is None and self.setting.judge is None
@@ -261,9 +259,8 @@ def _begin(
         evaluation.compile_first_stage()
 
     evaluation.setting, _ = inspected(setting, judged, images)
-    if not isinstance(labels, Goal) and (
-        advice := input_advice(judged, images, labels, traced=real)
-    ):
+    advice = None if isinstance(labels, Goal) else input_advice(judged, images, labels, traced=real)
+    if advice:
         warnings.warn(advice, InputWarning, stacklevel=3)
     if logits is not None:
         evaluation.setting, _ = prepare(key, logits, images, goal)

@@ -14,7 +14,7 @@ from jaxtilt.attacks.goals import untargeted
 from jaxtilt.attacks.protocol import MOST_EFFORT
 from jaxtilt.checks import integer, number
 from jaxtilt.classifiers.prediction import accuracy
-from jaxtilt.core.intervals import with_interval, with_share_intervals
+from jaxtilt.core.intervals import with_share_intervals
 from jaxtilt.data import Dataset
 from jaxtilt.defences import adversarial_training, n_fgsm, trades
 from jaxtilt.experiments.common.architecture import Architecture
@@ -128,7 +128,11 @@ def run(config: Config) -> Result:
         threat_model="The attacker knows the weights, and moves a test image by at most "
         f"{config.epsilon:g} in {config.norm}, within [0, 1]. Any wrong class is a success.",
         rows=with_share_intervals(
-            rows, accuracy=len(dataset.test.labels), fgsm_accuracy=count, pgd_accuracy=count
+            rows,
+            accuracy=len(dataset.test.labels),
+            fgsm_accuracy=count,
+            pgd_accuracy=count,
+            robust_accuracy=count,
         ),
         labels=["method"],
         metrics=["accuracy", "robust_accuracy"],
@@ -205,8 +209,7 @@ def _row(config: Config, dataset: Dataset, attacked: Dataset, method: str, model
     evaluation = Evaluation(key, classifier, attacked.test, effort=config.attack.effort)
     fooled |= evaluation.within(norm, [epsilon])[epsilon].outcome.success
     note_each_image(method, labels=labels, predictions=evaluation.predictions, success=fooled)
-    row |= with_interval("robust_accuracy", np.mean, ~fooled, seed=config.seed)
-    return row | {"train_seconds": model.seconds}
+    return row | {"robust_accuracy": 1 - fooled.mean(), "train_seconds": model.seconds}
 
 
 def _quantities(rows: Sequence[Row]) -> dict[str, str]:

@@ -40,7 +40,7 @@ _GLOSSARY = {
     "attack": f"Each row includes the attacks above it, and '{ALL}' is the robust accuracy. What "
     "a larger ε has already settled counts from the first row on, at no cost.",
     "accuracy": "The share of images that are classified correctly and that no attack fooled, with "
-    "a 95% bootstrap interval.",
+    "Wilson's 95% interval.",
     "clean_accuracy": "On the attacked images.",
     "median": "The median of the smallest distances found. A misclassified image counts as 0, and "
     "a failed attack as infinite.",
@@ -161,7 +161,7 @@ def run(config: Config) -> Result:
         + ("keeping to 8-bit values" if settings.eight_bit else "with no rounding to 8 bits")
         + ", until any wrong class has the highest logit. Accuracies and distances are upper "
         "bounds: a stronger attack can only lower them.",
-        rows=with_share_intervals(rows, clean_accuracy=attacked),
+        rows=with_share_intervals(rows, clean_accuracy=attacked, accuracy=attacked),
         labels=["model", "norm", "epsilon", "attack"],
         metrics=["accuracy" if settings.radii else "median"],
         percent=["accuracy", "clean_accuracy", "success_rate"],
@@ -201,7 +201,7 @@ def _study(subject: Subject, dataset: Dataset, config: Config) -> Studied:
         for norm in settings.norm:
             if settings.radii:
                 for epsilon, found in evaluation.within(norm, settings.radii).items():
-                    measured.append(_accuracies(found, norm, epsilon, clean, seed))
+                    measured.append(_accuracies(found, norm, epsilon, clean))
             else:
                 measured.append(_distances(evaluation.smallest(norm), norm, clean, seed))
     return Studied(subject.name, sample, dataset.classes, evaluation.predictions, measured)
@@ -221,7 +221,7 @@ def _distances(found: Robustness, norm: str, clean: Row, seed: int) -> Evaluated
     return Evaluated(norm, as_norm(norm).label, norm, [row], outcome)
 
 
-def _accuracies(found: Robustness, norm: str, epsilon: float, clean: Row, seed: int) -> Evaluated:
+def _accuracies(found: Robustness, norm: str, epsilon: float, clean: Row) -> Evaluated:
     # Which attacks run depends on the seed, and the last row must line up in a sweep.
     tallies = {**found.tallies, ALL: [*found.tallies.values()][-1]}
     rows: list[Row] = [
@@ -230,7 +230,7 @@ def _accuracies(found: Robustness, norm: str, epsilon: float, clean: Row, seed: 
             "epsilon": epsilon,
             "attack": attack,
             **clean,
-            **with_interval("accuracy", np.mean, tally.fooled == 0, seed=seed),
+            "accuracy": np.mean(tally.fooled == 0),
             "passes": tally.steps.mean(),
             "gradients": tally.gradients.mean(),
         }

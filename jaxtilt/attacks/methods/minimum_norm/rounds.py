@@ -206,7 +206,9 @@ class _Search:
         converged = state.best_distance > share * state.round.late_distance
         if targeted:
             # Outside the box the distance stands still while the radius falls.
-            converged &= ~stalled & (state.radius > c.CONVERGED_IF_TARGETED * state.round.late_radius)
+            converged &= ~stalled & (
+                state.radius > c.CONVERGED_IF_TARGETED * state.round.late_radius
+            )
         converged |= not self.is_convex
         due = state.round.refining | (state.found & (self.effort == 1))
         return (converged & due) | (state.round.number + 1 >= self.effort + c.RETRIES)
