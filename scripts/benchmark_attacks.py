@@ -4,7 +4,7 @@
     python scripts/benchmark_attacks.py MODELS out.json --tables
 
 MODELS holds the files that `benchmark_models.py` lists, and photos/, a folder of 224×224 PNG files.
-Without --models, the held-out ones are run. Results are added to the JSON file as
+Without --models, the small held-out ones are run. Results are added to the JSON file as
 they come, and what it already holds is not run again, so a benchmark can be run in pieces.
 A peer that is not installed is reported as not measured.
 
@@ -39,7 +39,12 @@ import jaxtilt as jt
 # A peer's call that takes longer than this, in seconds, is timed once.
 LONG = 5.0
 OURS = "jaxtilt"
-HELD_OUT = [name for name, subject in SUBJECTS.items() if subject.held_out and "digits" not in name]
+# The photographs' model is too costly for the usual counts, and the digits' has no file.
+HELD_OUT = [
+    name
+    for name, subject in SUBJECTS.items()
+    if subject.held_out and name.startswith(("mnist", "cifar10"))
+]
 
 
 class Job(NamedTuple):
