@@ -1,7 +1,7 @@
 # @package _global_
 # Train against FGSM and against PGD, and see which survives a stronger attack
 #   jaxtilt experiment=adversarial_training    (a minute on two cores)
-# Expected: under `evaluate`, 0% accurate after natural training, 2% after FGSM and 59% after PGD.
+# Expected: under `evaluate`, 0% accurate after natural training, 0% after FGSM and 58% after PGD.
 defaults:
   - /data: mnist_sample
   - /model: tiny_convnet

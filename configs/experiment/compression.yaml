@@ -1,7 +1,7 @@
 # @package _global_
 # Plain distillation: a small student learns from a larger teacher
 #   jaxtilt experiment=compression    (30 s on two cores)
-# Expected: a teacher at 98.6% does not help: 95.5% from the labels, 95.1% at T=1, 93.8% at T=4.
+# Expected, over three seeds: a teacher does not help: 94.9% from the labels, 94.7% at T=1, 93.6% at T=4.
 defaults:
   - distillation
   - _self_

@@ -1,7 +1,7 @@
 # @package _global_
 # How robust a model is: a checkpoint, your own classifier, or one trained here
 #   jaxtilt experiment=evaluate    (17 s on two cores)
-# Expected: 96.6% accurate, with median distances of 0.096 in L∞, 1.17 in L2 and 8 in L0.
+# Expected: 96.6% accurate, with median distances of 0.097 in L∞, 1.18 in L2 and 8 in L0.
 defaults:
   - /data: mnist_sample
   - /model: small_convnet

@@ -1,7 +1,7 @@
 # @package _global_
 # Tilt a layer of an MLP: as accurate as before, and far more fragile
 #   jaxtilt experiment=tilt_mlp    (13 s on two cores; 6 s for each further k)
-# Expected: 94.9% accurate before and after; the median L2 falls from 2.83 to 0.054.
+# Expected: 94.9% accurate before and after; the median L2 falls from 2.85 to 0.057.
 defaults:
   - /data: mnist_sample
   - /model: mlp
