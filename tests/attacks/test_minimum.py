@@ -139,6 +139,7 @@ def test_the_least_likely_of_many_classes_is_reached_nearly_as_well_as_at_high_e
     assert np.quantile(quick.distance / thorough.distance, 0.9) < 1.15
 
 
+@pytest.mark.slow
 def test_no_hard_target_among_hundreds_of_classes_ends_several_times_too_far():
     """A narrow network, in which the margin stalls for dozens of steps."""
     random, shapes = np.random.default_rng(7), [(192, 64), (64, 64), (64, 400)]

@@ -79,6 +79,7 @@ def test_an_experiment_file_may_come_from_notepad_and_its_module_from_here(comma
     assert command("--config-dir", "mon_labo", "experiment=toy")["rows"][0]["k"] == 1e-4
 
 
+@pytest.mark.slow
 def test_odd_names_go_all_the_way_and_a_changed_file_is_trained_on(command, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("JAXTILT_CACHE", "~/my cache [é], =1")

@@ -40,6 +40,7 @@ def test_a_bad_value_in_the_last_job_stops_the_first(refusal):
     assert not Path("cache/started").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_in_which_all_fail_leaves_the_earlier_one_and_a_shorter_one_replaces_it(
     toy, refusal
 ):

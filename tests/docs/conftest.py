@@ -40,6 +40,8 @@ def belongings(tmp_path_factory):
     (root / "photos").mkdir()
     for number, image in enumerate(images):
         Image.fromarray(image[..., 0]).save(root / "photos" / f"{number}.png")
+    table = [f"{number}.png,{label}" for number, label in enumerate(labels)]
+    (root / "photos/labels.csv").write_text("\n".join(["file,label", *table]), "utf-8")
     return root
 
 

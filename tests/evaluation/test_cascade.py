@@ -118,6 +118,7 @@ def test_a_goal_takes_the_place_of_labels():
     np.testing.assert_array_equal(model()(outcome.images).argmax(1), targets)
 
 
+@pytest.mark.slow
 def test_in_l0_an_image_beyond_epsilon_comes_back_clean():
     def sure(images):
         return model()(images) + 3 * jnp.eye(4)[0]

@@ -100,6 +100,7 @@ def test_a_plain_function_gets_a_filter(command, dataset):
 
 
 @pytest.mark.parametrize(("target", "layer"), [("linen", "Dense_0"), ("nnx_module", "first")])
+@pytest.mark.slow
 def test_the_weights_of_a_flax_model_are_saved(command, dataset, trained, target, layer):
     if target == "nnx_module":
         pytest.importorskip("flax.nnx", exc_type=ImportError)

@@ -44,6 +44,7 @@ def test_distances_and_their_curves(evaluate):
     assert {"curves.png", "examples.png"} <= set(results["files"])
 
 
+@pytest.mark.slow
 def test_a_finished_model_is_evaluated_on_every_image(evaluate):
     images = np.tile(LEVELS[:, None, None], (65, 3, 3)).astype(np.uint8)
     np.savez("grey.npz", images=images, labels=np.tile(LABELS, 65))

@@ -54,6 +54,7 @@ def run(command, monkeypatch):
     sys.modules.pop("mynet", None)
 
 
+@pytest.mark.slow
 def test_it_gets_its_settings_and_the_class_count_and_loads_again(run):
     # The experiment's own model has a `hidden`, which must not reach the class.
     results = run(f"experiment=train {NET} model.width=20 data.classes=[3,7,9]")

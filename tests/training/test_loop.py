@@ -59,6 +59,7 @@ def test_an_epoch_shows_every_example_once_in_a_new_order():
     assert seen[:50] != seen[50:]
 
 
+@pytest.mark.slow
 def test_resuming_and_an_accelerators_blocks_give_the_same_weights(monkeypatch):
     model = jt.models.ConvNet(classes=3, channels=(2,), hidden=(4,))
     arguments = KEY, model, IMAGES, LABELS, jt.Recipe(epochs=3, batch_size=16, flip=True, shift=1)
