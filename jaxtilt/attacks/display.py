@@ -8,7 +8,7 @@ from jaxtilt.report import Figure, Histogram, ImageGrid, Result
 from jaxtilt.report.figures import Panel
 
 SHOWN_IMAGES = 6
-_COLUMNS = ("success", "distance", "steps", "gradients", "surplus", "blind")
+_COLUMNS = ("success", "distance", "steps", "gradients", "queries", "surplus", "blind")
 
 
 def columns(outcome: Outcome) -> dict[str, object]:

@@ -94,11 +94,14 @@ def targeted(classes: Array, confidence: float | None = None, margin: float = 0.
     return _goal(as_labels(classes, "classes"), confidence, margin).replace(targeted=True)
 
 
-def max_loss(labels: LabelsLike) -> Goal:
+def max_loss(labels: LabelsLike, *, targeted: bool = False) -> Goal:
     """The highest cross-entropy over all of an attack's steps; success does not end the attack.
 
-    `labels` are classes, or rows of class probabilities, which makes it a KL divergence.
+    `labels` are classes, or rows of class probabilities, which makes it a KL divergence. With
+    `targeted` they are targets, and the attack goes as far into each one's class as it can.
     """
+    if targeted:
+        return _goal(as_labels(labels, "targets"), None, 0).replace(maximize=True, targeted=True)
     if np.ndim(labels) == 2 and np.shape(labels)[1] > 1:
         soft = jnp.asarray(labels, jnp.float32)
         return _goal(soft.argmax(-1), None, 0).replace(distribution=soft, maximize=True)

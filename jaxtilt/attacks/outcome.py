@@ -57,6 +57,9 @@ class Outcome:
         logits: the judge's logits for `images`; the mean over draws if it is randomised.
         surplus: by how many logit units those exceed the goal; negative while they fall short.
         blind: how many of the backward passes gave a gradient that was zero or not finite.
+        queries: how many images the model, or its judge, was sent for this one. For a model
+            outside JAX that is all of them, with a share of the checks that serve every image.
+            For one in JAX it is those of the attacks alone.
         notes: what `evaluate` did about gradients that it could not use, in sentences.
     """
 
@@ -69,6 +72,7 @@ class Outcome:
     logits: Float[AnyArray, "batch classes"]
     surplus: Float[AnyArray, " batch"]
     blind: Int[AnyArray, " batch"]
+    queries: Int[AnyArray, " batch"]
     notes: tuple[str, ...] = struct.field(pytree_node=False, default=())
 
     @staticmethod
@@ -85,6 +89,7 @@ class Outcome:
             logits=np.full((count, classes), np.nan, np.float32),
             surplus=np.full(count, np.nan, np.float32),
             blind=np.zeros(count, np.int32),
+            queries=np.zeros(count, np.int32),
         )
 
     def take(self, rows: np.ndarray | slice) -> "Outcome":

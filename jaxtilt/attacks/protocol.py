@@ -8,6 +8,7 @@ An attack is two pure functions for *one* example::
 `state` is a ``NamedTuple`` whose field ``image`` is the next point to try. A step evaluates the
 model there through `problem`, and returns that probe with a state that holds the next point. The
 driver keeps every point inside [0, 1] and the ε ball, remembers the best one, and ends the attack.
+A step calls the model once, and `init` never, which is how the driver counts queries.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax.tree_util import Partial
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.checks import number, traced
@@ -140,6 +141,10 @@ class Problem:
             its own judge and is not random.
         access: what can be had of the model. `probe` needs its gradients.
         smoothed: `model`, given the width by which to smooth its ReLUs' derivatives.
+        mask: the values that may change, or None for all. The driver resets the others, and their
+            gradient is zero.
+        start: in `init`, the caller's first point for this example, if there is one.
+        ask: `model` without derivatives, which sends nothing outside JAX for an idle example.
     """
 
     model: Callable[[Image], Logits]
@@ -152,6 +157,9 @@ class Problem:
     judged: Float[jax.Array, "draws classes"] | None = None
     access: Access = Access.GRADIENTS
     smoothed: Callable[[Image, Scalar], Logits] | None = None
+    mask: Bool[jax.Array, "*image"] | None = None
+    start: Image | None = None
+    ask: Callable[[Image], Logits] | None = None
 
     def surplus(self, logits: Logits) -> Scalar:
         """The goal's surplus at the state's image, whose `logits` these are, as the judge sees it.
@@ -168,7 +176,7 @@ class Problem:
 
     def query(self, image: Image) -> Probe:
         """The logits at `image`, without a gradient."""
-        return Probe(self.model(image))
+        return Probe((self.ask or self.model)(image))
 
     def probe(
         self, function: Callable[[Logits], jax.Array], image: Image, width: Scalar | None = None
@@ -181,7 +189,7 @@ class Problem:
         if self.access < Access.GRADIENTS:
             raise TypeError(
                 "this attack needs gradients, but the classifier runs outside JAX; give external() "
-                "a vjp, or use evaluate(), square() or random_sampling(), which need only scores"
+                "a vjp, or use evaluate(), which picks attacks that need only scores or labels"
             )
 
         def evaluate(x: jax.Array) -> tuple[jax.Array, jax.Array]:

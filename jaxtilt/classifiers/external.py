@@ -1,6 +1,7 @@
 """A classifier that is not written in JAX: any function of NumPy arrays."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +27,7 @@ OUTPUTS = ("logits", "probabilities", "labels")
 LEAST_PROBABILITY = 1e-30
 # Two externals may share a session or a connection, so one lock serves all.
 _lock = threading.RLock()
+_sent: Counter[str] = Counter()
 
 
 def external(
@@ -37,7 +39,8 @@ def external(
     """A NumPy function as a classifier: an onnxruntime session, or a client of your own service.
 
     `fn` is given plain batches of valid images, from one thread at a time, and its exceptions reach
-    the caller. With `vjp` every attack works. Without it, `evaluate` uses only scores.
+    the caller. With `vjp` every attack works. Without it, `evaluate` uses the scores
+    or labels that it gets. Attacks send it no padding.
 
     Args:
         fn: from float32 images in [0, 1], channels last, to a row of scores for each; or to one
@@ -57,6 +60,11 @@ def external(
     if one_of("output", output, OUTPUTS) == "labels" and (classes is None or vjp is not None):
         raise ValueError('output="labels" needs the number of classes, and takes no vjp')
     return _External(fn, output, classes, vjp)
+
+
+def images_sent() -> int:
+    """How many images all `external` functions have been asked about."""
+    return _sent["images"]
 
 
 @jax.tree_util.register_static
@@ -111,6 +119,7 @@ class _External:
     def _ask(self, batch: Batch) -> np.ndarray:
         """`fn`'s answer, checked, with a row for each image."""
         with _lock:
+            _sent["images"] += len(batch)
             answer = np.asarray(self.fn(batch))
         count = len(batch)
         one_row = count == 1 and answer.ndim < 2

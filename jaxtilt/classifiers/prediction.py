@@ -48,8 +48,21 @@ def predict(
     if len(images) > size:
         size = batch_size(classifier, images, gradients=False, key=key)
     size = filled_size(size, len(images))
-    model = snapshot(classifier, images.shape[1:], key, count=size, derivatives=False)
-    return map_batches("classifying", size, partial(_predict, jax.device_put(model), key), images)
+
+    def traced_for(count: int) -> Snapshot:
+        return snapshot(classifier, images.shape[1:], key, count=count, derivatives=False)
+
+    def run(model: Snapshot, count: int, part: ImagesLike, key: Key | None) -> np.ndarray:
+        classify = partial(_predict, jax.device_put(model), key)
+        return map_batches("classifying", count, classify, part)
+
+    model, rest = traced_for(size), len(images) % size
+    if not (model.calls_back and rest):
+        return run(model, size, images, key)
+    # A model outside JAX is sent no padding, so the last few images form a batch of their own.
+    parts = [run(model, size, images[:-rest], key)] if len(images) > rest else []
+    last_key = None if key is None else jax.random.fold_in(key, len(images))
+    return np.concatenate([*parts, run(traced_for(rest), rest, images[-rest:], last_key)])
 
 
 def accuracy(
@@ -123,7 +136,7 @@ def _footprint(model: Snapshot) -> int:
         for var in equation.outvars
     )
     seen = sum(times * math.prod(shape) for shape, times in arrays if shape[:1] == (1,))
-    return seen + (UNSEEN_COPIES * math.prod(model.shape) if model.program.trace.calls_back else 0)
+    return seen + (UNSEEN_COPIES * math.prod(model.shape) if model.calls_back else 0)
 
 
 @programs.jit

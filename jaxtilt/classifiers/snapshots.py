@@ -66,6 +66,11 @@ class Snapshot:
         return access_to(trace.jaxpr) if trace.calls_back else Access.GRADIENTS
 
     @property
+    def calls_back(self) -> bool:
+        """Whether it runs Python code, such as an `external` function."""
+        return self.program.trace.calls_back
+
+    @property
     def resolution(self) -> float:
         """The machine epsilon of the coarsest floats that the model computes with."""
         equations = jaxprs.walk(self.program.trace.jaxpr)

@@ -34,7 +34,7 @@ from jaxtilt.norms import ConvexNorm, as_norm
 
 # An image on which this share of the gradients was zero or not finite is attacked another way.
 BLIND = 0.5
-COSTS = ("steps", "gradients", "blind")
+COSTS = ("steps", "gradients", "blind", "queries")
 SATURATING = "The classifier's outputs saturate, so the attacks steered by the logits behind them."
 
 
@@ -248,6 +248,8 @@ def _begin(
     radii = None if epsilon is None else _radii(epsilon, norm, images)
 
     setting = traced_setting(key, classifier, images, goal, judge)
+    if setting.classifier.access == Access.LABELS:
+        raise ValueError("the classifier gives only labels, and every attack needs scores")
     real, judged = setting.real, classifier if judge is None else judge
     total = Outcome.skipped(images, real.classes)
     evaluation = _Evaluation(setting, real, images, goal, norm, radii, effort, options, total)

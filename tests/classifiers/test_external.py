@@ -109,7 +109,7 @@ def test_the_functions_own_exception_reaches_the_caller():
     ("model", "error", "words"),
     [
         (jt.external(logits), TypeError, "needs gradients"),
-        (jt.external(lambda x: logits(x).argmax(1), "labels", 3), ValueError, "only labels"),
+        (jt.external(lambda x: logits(x).argmax(1), "labels", 3), TypeError, "needs gradients"),
         (jt.external(lambda x: softmax(logits(x), 1)), ValueError, 'output="probabilities"'),
         (jt.external(lambda x: logits(x) - 1, "probabilities"), ValueError, 'output="logits"'),
         (jt.external(logits, classes=5), ValueError, "3 scores, but classes is 5"),

@@ -11,6 +11,8 @@ import numpy as np
 
 from jaxtilt.attacks.driver import host, loop, verdict
 from jaxtilt.attacks.driver.loop import RUNNING, Setting
+from jaxtilt.attacks.driver.masks import as_mask
+from jaxtilt.attacks.driver.queries import Counts, Ledger
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import Outcome, Status
 from jaxtilt.attacks.protocol import Attack, PerImage
@@ -49,6 +51,8 @@ def attack(
     eight_bit: bool = False,
     where: Array | None = None,
     start: Array | None = None,
+    mask: Array | None = None,
+    queries: int | None = None,
     batch_size: int | None = None,
     devices: Sequence[jax.Device] | None = None,
 ) -> Outcome:
@@ -64,9 +68,13 @@ def attack(
             only stands in for it.
         eight_bit: try and return only 8-bit images, so that a success survives being saved.
             `images` must be 8-bit too, as uint8 or as floats.
-        where: a mask of the images to attack. The others come back unchanged, as ``SKIPPED``.
+        where: true for the images to attack. The others come back unchanged, as ``SKIPPED``.
         start: the first point to try for each image, such as another attack's result, in place of
             the attack's own. It is brought within ε first.
+        mask: true for the values that may change: for each channel, pixel or value, of all images
+            or of each. The others come back bit for bit.
+        queries: the most images that the model, or its judge, is sent for each image, checks
+            included. The attack's steps are cut to fit.
         batch_size: images per model call and device; by default chosen from the model's size.
         devices: the devices to use; by default all, on all hosts.
 
@@ -76,21 +84,30 @@ def attack(
     if tracing():
         raise TypeError("attack() drives the work from the host; inside jit or vmap use perturb()")
     images = np.asarray(checked(images))
+    ledger = Ledger.open(len(images), queries)
     setting = traced_setting(key, classifier, images, goal, judge)
+    ledger.settle()
     options: dict[str, Any] = {"eight_bit": eight_bit, "batch_size": batch_size, "devices": devices}
-    options |= {"where": where, "start": start}
+    options |= {"where": where, "start": start, "mask": mask}
     if setting.classifier.access == Access.GRADIENTS:
         # Its programs compile while the model is inspected.
-        Job(setting, method, images, goal, **options)
-    setting, _ = inspected(setting, classifier if judge is None else judge, images)
+        Job(setting, method, images, goal, allowance=ledger.left, **options)
+    setting = inspected_within(ledger, setting, classifier if judge is None else judge, images)
     outcome = Outcome.skipped(images, setting.real.classes)
-    for rows, part in Job(setting, method, images, goal, **options).in_parts():
+    job = Job(setting, method, images, goal, allowance=ledger.left, **options)
+    job.check_affordable(queries)
+    for rows, part in job.in_parts():
         outcome.put(rows, part)
-    return outcome
+    ledger.spent += outcome.queries
+    return replace(outcome, queries=ledger.closed())
 
 
 class Job:
-    """`attack` in a setting. Its programs compile in the background from the moment it is made."""
+    """`attack` in a setting. Its programs compile in the background from the moment it is made.
+
+    `allowance` holds the queries that each image has left. One that cannot afford a step is left
+    out.
+    """
 
     def __init__(
         self,
@@ -102,24 +119,45 @@ class Job:
         eight_bit: bool = False,
         where: Array | None = None,
         start: Array | None = None,
+        mask: Array | None = None,
+        allowance: Counts | None = None,
         batch_size: int | None = None,
         devices: Sequence[jax.Device] | None = None,
     ) -> None:
-        self._setting = setting = _with_method(setting, method, images, goal, eight_bit)
-        wanted = np.flatnonzero(_mask(where, images))
+        setting = _with_method(setting, method, images, goal, eight_bit)
+        wanted = np.asarray(_chosen(where, images))
         start = None if start is None else np.asarray(checked(start, "start"))
         if start is not None and start.shape != images.shape:
             raise ValueError(f"start has shape {start.shape}, but images have shape {images.shape}")
         slots = _slots(batch_size, prediction.batch_size(setting.classifier, images))
-        self._work, self._programs = (images, goal, start, wanted), None
-        if len(wanted):
-            shapes = setting, images, goal, start, len(wanted)
-            self._programs = host.begin_compiling(*shapes, slots, data_mesh(devices))
+        self._too_poor = False
+        if allowance is not None:
+            steps = _affordable_steps(setting, goal, allowance)
+            setting = setting._replace(
+                method=replace(setting.method, steps=PerImage(steps, "steps"))
+            )
+            self._too_poor, wanted = (wanted & (steps < 1)).any(), wanted & (steps >= 1)
+            if setting.classifier.calls_back and setting.classifier.access == Access.GRADIENTS:
+                # Padding cannot be kept out of a batch that is differentiated.
+                slots = 1
+        masks = as_mask(None if mask is None else np.asarray(mask), images.shape)
+        given = host.Tables(images, goal, start, None if masks is None else np.asarray(masks))
+        self._work, self._programs = (setting, given, np.flatnonzero(wanted)), None
+        if count := int(wanted.sum()):
+            self._programs = host.begin_compiling(setting, given, count, slots, data_mesh(devices))
+
+    def check_affordable(self, cap: int | None) -> None:
+        """Refuse a cap that leaves an image no step."""
+        if self._too_poor:
+            raise ValueError(
+                f"queries={cap} leaves nothing for the attack: the clean image and the verdict "
+                "count too"
+            )
 
     def in_parts(self) -> Iterator[host.Part]:
         """Some rows and their outcome at a time."""
         if self._programs is not None:
-            yield from host.run(self._programs, self._setting, *self._work)
+            yield from host.run(self._programs, *self._work)
 
 
 def perturb(
@@ -132,6 +170,7 @@ def perturb(
     judge: Classifier | None = None,
     eight_bit: bool = False,
     where: Array | None = None,
+    mask: Array | None = None,
     batch_size: int | None = None,
 ) -> Outcome:
     """`attack` as one traceable computation, for use inside ``jit``, ``vmap`` or ``pmap``.
@@ -146,13 +185,14 @@ def perturb(
     setting = _with_method(setting, method, images, goal, eight_bit)
     if not len(images):
         return Outcome.skipped(np.zeros(images.shape, np.float32), setting.real.classes)
-    status = jnp.where(_mask(where, images), status, Status.SKIPPED).astype(jnp.int32)
+    status = jnp.where(_chosen(where, images), status, Status.SKIPPED).astype(jnp.int32)
     slots = len(images)
     if not goal.maximize:
         slots = prediction.batch_size(setting.classifier, images) * jax.device_count()
     slots = _slots(batch_size, slots)
     fixed = goal.maximize and tracing() and not traced(method.steps) and slots >= len(images)
-    outcome = _perturb(slots, int(method.steps) if fixed else None, setting, images, goal, status)
+    times, masks = int(method.steps) if fixed else None, as_mask(mask, images.shape)
+    outcome = _perturb(slots, times, setting, images, goal, status, masks)
     if not traced(outcome):
         check_finite(np.asarray(outcome.status) != Status.INVALID_LOGITS)
     return outcome
@@ -195,11 +235,6 @@ def traced_setting(
         judge=None if judge is None else snapshot(judge, shape, key, derivatives=False),
         noise=np.float32(0),  # type: ignore[arg-type]
     )
-    if setting.classifier.access == Access.LABELS:
-        raise ValueError(
-            "the classifier gives only labels, and every attack needs scores; it can still be "
-            "the judge of a classifier that stands in for it"
-        )
     check_classes(goal.classes, setting.real.classes, "targets" if goal.targeted else "labels")
     if setting.classifier.classes != setting.real.classes:
         raise ValueError(
@@ -213,7 +248,7 @@ def inspected(
     setting: Setting, real: Classifier, images: ImagesLike
 ) -> tuple[Setting, Count | int]:
     """The second half of `prepare`: try the model that decides success on a few images."""
-    if not len(images):
+    if not len(images) or setting.real.access == Access.LABELS:
         return setting, RUNNING
     key, count = setting.key, verdict.INSPECTED
     together = snapshot(real, images.shape[1:], key, count=count, derivatives=False)
@@ -226,6 +261,24 @@ def inspected(
     faults = [Status.MIXES_BATCH, Status.RETURNS_PROBABILITIES]
     status = jnp.select([found.mixes_batch, found.probabilities], faults, RUNNING)
     return setting._replace(noise=found.noise), status
+
+
+def inspected_within(
+    ledger: Ledger, setting: Setting, real: Classifier, images: np.ndarray
+) -> Setting:
+    """`inspected`, charged to the ledger. Under a tight cap the model is taken on trust."""
+    if setting.real.calls_back:
+        if setting.real.access == Access.LABELS or not ledger.affords(verdict.INSPECTION_QUERIES):
+            return setting
+        ledger.share(verdict.INSPECTION_QUERIES - verdict.INSPECTED * setting.real.random)
+    return inspected(setting, real, images)[0]
+
+
+def _affordable_steps(setting: Setting, goal: Goal, allowance: Counts) -> Counts:
+    spare = allowance - setting.queries_at_start - setting.queries_at_finish(goal)
+    steps, cost = np.asarray(setting.method.steps), setting.queries_per_step(goal)
+    steps = np.minimum(steps, spare // cost) if cost else np.where(spare < 0, 0, steps)
+    return steps.astype(np.int32)
 
 
 def _training(goal: Goal) -> bool:
@@ -256,7 +309,7 @@ def _on_grid(images: np.ndarray) -> bool:
     return all(map(on_grid, np.array_split(images, len(images) // chunk_size(images) + 1)))
 
 
-def _mask(where: Array | None, images: ImagesLike) -> Array:
+def _chosen(where: Array | None, images: ImagesLike) -> Array:
     if where is None:
         return np.ones(len(images), bool)
     where = where if traced(where) else np.asarray(where)
@@ -271,11 +324,17 @@ def _slots(batch_size: int | None, default: int) -> int:
 
 @partial(programs.jit, static_argnums=(0, 1))
 def _perturb(
-    slots: int, times: int | None, setting: Setting, images: Images, goal: Goal, status: jax.Array
+    slots: int,
+    times: int | None,
+    setting: Setting,
+    images: Images,
+    goal: Goal,
+    status: jax.Array,
+    masks: jax.Array | None,
 ) -> Outcome:
     setting, images, goal = jax.lax.stop_gradient((setting, images, goal))
     numbers = jnp.arange(len(images), dtype=jnp.int32)
-    examples, searches = loop.start(setting, numbers, images, goal, status, None, slots)
+    examples, searches = loop.start(setting, numbers, images, goal, status, None, masks, slots)
     if times is None:
         searches = loop.run(setting, examples, searches, slots, np.iinfo(np.int32).max)
     else:

@@ -32,6 +32,15 @@ from jaxtilt.cpu.compiler import Duration
 Part = tuple[np.ndarray, Outcome]
 
 
+class Tables(NamedTuple):
+    """What the caller gave for each image: its goal, and perhaps a first point and a mask."""
+
+    images: np.ndarray
+    goal: Goal
+    start: np.ndarray | None
+    mask: np.ndarray | None
+
+
 class Programs(NamedTuple):
     """The compiled parts of an attack, for tables of `size` rows."""
 
@@ -43,15 +52,10 @@ class Programs(NamedTuple):
 
 
 def begin_compiling(
-    setting: Setting,
-    images: np.ndarray,
-    goal: Goal,
-    start: np.ndarray | None,
-    wanted: int,
-    slots: int,
-    mesh: Mesh,
+    setting: Setting, given: Tables, wanted: int, slots: int, mesh: Mesh
 ) -> Programs:
     """The programs for `wanted` of the images, with `slots` to a model call and device."""
+    images, goal, start, mask = given
     usual, fewer = (_table_size(n, images[0].size, slots, mesh) for n in (len(images), wanted))
     # A smaller table is a new program, which pays only if most of the model's slots would idle.
     size = mesh.size * (fewer if 4 * fewer <= min(usual, slots) else usual)
@@ -64,7 +68,7 @@ def begin_compiling(
 
     numbers, fixed = np.zeros(1, np.int32), (mesh, slots)
     shared, steps = jax.tree.map(partial(like, table=False), (setting, np.int32(0)))
-    inputs = jax.tree.map(partial(like, table=True), (numbers, images, goal, numbers, start))
+    inputs = jax.tree.map(partial(like, table=True), (numbers, images, goal, numbers, start, mask))
     # A search for the smallest distance takes dozens of steps, beside which its ends count little.
     brief = setting.method.epsilon is None and images.size <= budgets.BRIEF_VALUES
     ends: Duration = "briefly" if brief else "seconds"
@@ -75,17 +79,10 @@ def begin_compiling(
     return Programs(mesh, size, first, advance, last)
 
 
-def run(
-    compiled: Programs,
-    setting: Setting,
-    images: np.ndarray,
-    goal: Goal,
-    start: np.ndarray | None,
-    wanted: np.ndarray,
-) -> Iterator[Part]:
+def run(compiled: Programs, setting: Setting, given: Tables, wanted: np.ndarray) -> Iterator[Part]:
     """Attack the `wanted` rows, and yield each table's end."""
     mesh, size = compiled.mesh, compiled.size
-    setting, goal = replicate(setting, mesh), jax.device_get(goal)
+    setting, given = replicate(setting, mesh), given._replace(goal=jax.device_get(given.goal))
     stopped = threading.Event()
 
     def work(rows: np.ndarray) -> Part:
@@ -94,8 +91,8 @@ def run(
         real = places < len(rows)
         numbers = rows[places % len(rows)].astype(np.int32)
         status = np.where(real, RUNNING, Status.SKIPPED).astype(np.int32)
-        clean, goals, firsts = jax.tree.map(lambda x: x[numbers], (images, goal, start))
-        inputs = numbers, clean, goals, status, firsts
+        clean, goals, firsts, masks = jax.tree.map(lambda x: x[numbers], given)
+        inputs = numbers, clean, goals, status, firsts, masks
         examples, searches = compiled.start(setting, *shard(inputs, mesh))
         left, pace = float(len(rows)), Pace()
         while left > 0 and not stopped.is_set():
@@ -153,7 +150,8 @@ def _advance(
         return loop.run(shared[0], examples, searches, slots, limit=shared[1])
 
     searches = _per_device(mesh, advance, (setting, steps), examples, searches)
-    left = jnp.where(searches.status == RUNNING, 1 - searches.steps / setting.method.steps, 0)
+    most = jax.vmap(lambda number: setting.of(number).method.steps)(examples.number)
+    left = jnp.where(searches.status == RUNNING, (most - searches.steps) / most, 0)
     return searches, _everywhere(mesh, left.sum())
 
 

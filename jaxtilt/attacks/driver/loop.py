@@ -12,13 +12,16 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool
 
 from jaxtilt.attacks.driver import eight_bit, verdict
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import NOT_ATTACKED, Outcome, Status
 from jaxtilt.attacks.protocol import Attack, PerImage, Probe, Problem, State
+from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.differentiation import one_image
 from jaxtilt.classifiers.outputs import are_finite
+from jaxtilt.classifiers.padding import if_wanted
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core.images import as_float, to_uint8
 from jaxtilt.core.noise import derived_key
@@ -40,10 +43,13 @@ RUNNING = -1
 _INIT, _STEP, _MODEL, _JUDGE, _VERDICT = range(5)
 # The score of a success by less than the slack. It is kept only while there is no firmer one.
 MARGINAL = -1e30
+# Labels show no margin, so a success is made to outlast rounding by going this much further.
+OVERSHOOT = 1e-3
 
 _VALID_ROWS: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
 
 Rows = TypeVar("Rows")
+Mask = Bool[jax.Array, "*image"]
 
 
 class Setting(NamedTuple):
@@ -59,6 +65,28 @@ class Setting(NamedTuple):
     def real(self) -> Snapshot:
         """The model that decides success."""
         return self.classifier if self.judge is None else self.judge
+
+    @property
+    def queries_at_start(self) -> int:
+        """How many images the real model is sent to begin one example."""
+        return (self.judge is None) + self._consulted
+
+    def queries_per_step(self, goal: Goal) -> int:
+        """And for each of its steps."""
+        return (self.judge is None) + (0 if goal.maximize else self._consulted)
+
+    def queries_at_finish(self, goal: Goal) -> int:
+        """And for its verdict, at most."""
+        draws = verdict.VERDICT_DRAWS if self.real.random else 1
+        return draws * (1 + self.overshoots(goal)) + (goal.maximize and self.judge is None)
+
+    def overshoots(self, goal: Goal) -> bool:
+        """Whether the verdict is first taken a little beyond the best point."""
+        return self.real.access == Access.LABELS and not (goal.maximize or self.method.eight_bit)
+
+    @property
+    def _consulted(self) -> int:
+        return verdict.SEARCH_DRAWS if self.real.random else int(self.judge is not None)
 
     def of(self, number: Count) -> "Setting":
         """The setting of one example, with its own value of whatever is `PerImage`."""
@@ -78,6 +106,7 @@ class Example(NamedTuple):
     goal: Goal
     logits: Logits
     slack: Scalar
+    mask: Mask | None
 
 
 class Search(NamedTuple):
@@ -99,6 +128,7 @@ def start(
     goal: Goal,
     status: jax.Array,
     firsts: jax.Array | None,
+    masks: jax.Array | None,
     slots: int,
 ) -> tuple[Example, Search]:
     """Classify the clean images and initialise the examples whose `status` is `RUNNING`.
@@ -107,15 +137,22 @@ def start(
     """
 
     def one(
-        number: Count, image: Image, goal: Goal, status: jax.Array, first: Image | None
+        number: Count,
+        image: Image,
+        goal: Goal,
+        status: jax.Array,
+        first: Image | None,
+        mask: Mask | None,
     ) -> tuple[Example, Search]:
-        setting, zero = shared.of(number), jnp.int32(0)
-        clean = _logits(setting, number, -1, image)
-        judged = _consult(setting, number, -1, image)
+        setting, zero, wanted = shared.of(number), jnp.int32(0), status != Status.SKIPPED
+        clean = _ask(setting, number, -1, image, wanted)
+        judged = _consult(setting, number, -1, image, wanted)
         seen = clean[None] if judged is None else judged
         slack = verdict.slack(seen[0], setting.noise, setting.real.resolution)
-        example = Example(number, image, goal, clean, slack)
-        state = setting.method.init(_key(setting, number, _INIT), _problem(setting, example, zero))
+        example = Example(number, image, goal, clean, slack, mask)
+        first = None if first is None else _masked(example, as_float(first))
+        problem = replace(_problem(setting, example, zero, wanted), start=first)
+        state = setting.method.init(_key(setting, number, _INIT), problem)
         valid = ((image >= 0) & (image <= 1)).all() & goal.valid(len(clean))
         if setting.method.eight_bit:
             valid &= on_grid(image)
@@ -127,11 +164,11 @@ def start(
         if not goal.maximize:
             met = verdict.share_met(goal, seen) == 1
             status = jnp.where((status == RUNNING) & met, Status.ALREADY_MET, status)
-        state = state if first is None else state._replace(image=as_float(first))
-        state = _confine(setting.method, state, image, image)
+        state = state if first is None else state._replace(image=first)
+        state = _confine(setting.method, state, example, image)
         return example, Search(state, image, jnp.float32(-jnp.inf), zero, zero, zero, status)
 
-    return _map(one, slots, numbers, images, goal, status, firsts)
+    return _map(one, slots, numbers, images, goal, status, firsts, masks)
 
 
 def run(
@@ -159,16 +196,28 @@ def finish(shared: Setting, examples: Example, searches: Search, slots: int) -> 
 
     def one(example: Example, search: Search) -> Outcome:
         setting, goal, status = shared.of(example.number), example.goal, search.status
-        last = _shown(setting.method, search.state.image, example.image)
-        found = search.score > -jnp.inf
+        last = _shown(setting.method, search.state.image, example)
+        found, wanted = search.score > -jnp.inf, status != Status.SKIPPED
         keep = found
         if goal.maximize:
-            final = _logits(setting, example.number, search.steps, last)
+            final = _ask(setting, example.number, search.steps, last, wanted)
             keep &= ~(goal.objective(final) >= search.score)
         image = jnp.where(keep | (search.steps == 0), search.best, last)
 
         key = _key(setting, example.number, _VERDICT)
-        seen = verdict.draws(setting.real, key, image, verdict.VERDICT_DRAWS)
+        judge = partial(_draws, setting.real, key, verdict.VERDICT_DRAWS)
+        queries = setting.queries_at_start + setting.queries_at_finish(goal)
+        queries += search.steps * setting.queries_per_step(goal)
+        if setting.overshoots(goal):
+            beyond = example.image + (1 + OVERSHOOT) * (image - example.image)
+            beyond = _allowed(setting.method, beyond, example)
+            seen = judge(beyond, wanted & found)
+            firm = found & (verdict.share_met(goal, seen) > 0.5)
+            seen = jnp.where(firm, seen, judge(image, wanted & ~firm))
+            image = jnp.where(firm, beyond, image)
+            queries -= len(seen) * (firm | ~found)
+        else:
+            seen = judge(image, wanted)
         success = (verdict.share_met(goal, seen) > 0.5) & ~jnp.isin(status, np.array(NOT_ATTACKED))
         claimed = (status == Status.ALREADY_MET) | (found & (not goal.maximize))
         status = jnp.select(
@@ -187,6 +236,7 @@ def finish(shared: Setting, examples: Example, searches: Search, slots: int) -> 
             logits=seen.mean(0),
             surplus=goal.surplus(seen.mean(0)),
             blind=search.blind,
+            queries=jnp.where(wanted, queries, 0),
         )
 
     return _map(one, slots, examples, searches)
@@ -214,11 +264,12 @@ def _advance(setting: Setting, examples: Example, slots: int, searches: Search) 
 
 
 def _step(setting: Setting, example: Example, search: Search) -> Search:
-    method = setting.method
-    tried = _shown(method, search.state.image, example.image)
-    problem = _problem(setting, example, search.steps)
+    method, running = setting.method, search.status == RUNNING
+    tried = _shown(method, search.state.image, example)
+    problem = _problem(setting, example, search.steps, running)
     if not example.goal.maximize:
-        problem = replace(problem, judged=_consult(setting, example.number, search.steps, tried))
+        judged = _consult(setting, example.number, search.steps, tried, running)
+        problem = replace(problem, judged=judged)
     key = _key(setting, example.number, _STEP, search.steps)
     state, probe, done = method.step(key, problem, search.state)
 
@@ -235,7 +286,7 @@ def _step(setting: Setting, example: Example, search: Search) -> Search:
     )
     ends = won | done | broken | (search.steps + 1 >= method.steps)
     stepped = Search(
-        state=_confine(method, state, example.image, tried),
+        state=_confine(method, state, example, tried),
         best=jnp.where(better, tried, search.best),
         score=jnp.where(better, score, search.score),
         steps=search.steps + 1,
@@ -243,7 +294,6 @@ def _step(setting: Setting, example: Example, search: Search) -> Search:
         blind=search.blind + gradients * (flat | ~finite),
         status=jnp.where(ends, reason, RUNNING),
     )
-    running = search.status == RUNNING
     return jax.tree.map(
         lambda new, old: jnp.where(running, new, old).astype(old.dtype), stepped, search
     )
@@ -267,21 +317,32 @@ def _score(
     return score, firmly if method.epsilon is not None else score >= -method.enough
 
 
-def _confine(method: Attack, state: State, origin: Image, fallback: Image) -> State:
-    """The state with its next point made finite, within ε and inside [0, 1]."""
+def _confine(method: Attack, state: State, example: Example, fallback: Image) -> State:
+    """The state with its next point made finite and `_allowed`."""
     image = jnp.where(jnp.isfinite(state.image), state.image, fallback).astype(jnp.float32)
+    return state._replace(image=_allowed(method, image, example))
+
+
+def _allowed(method: Attack, image: Image, example: Example) -> Image:
+    """The nearest point inside the mask, ε and [0, 1]."""
+    image = _masked(example, image)
     if method.epsilon is None:
-        return state._replace(image=jnp.clip(image, 0, 1))
-    return state._replace(image=project(image, origin, method.norm, method.epsilon))
+        return jnp.clip(image, 0, 1)
+    return _masked(example, project(image, example.image, method.norm, method.epsilon))
 
 
-def _shown(method: Attack, image: Image, origin: Image) -> jax.Array:
+def _masked(example: Example, image: Image) -> Image:
+    return image if example.mask is None else jnp.where(example.mask, image, example.image)
+
+
+def _shown(method: Attack, image: Image, example: Example) -> jax.Array:
     """What the model sees for a point. The gradient passes straight through the rounding."""
+    image = _masked(example, image)
     if not method.eight_bit:
         return image
-    fixed = jax.lax.stop_gradient(image)
-    snapped = eight_bit.snap(jnp.clip(fixed, 0, 1), origin, as_norm(method.norm), method.epsilon)
-    return snapped + (image - fixed)
+    fixed, norm = jax.lax.stop_gradient(image), as_norm(method.norm)
+    snapped = eight_bit.snap(jnp.clip(fixed, 0, 1), example.image, norm, method.epsilon)
+    return _masked(example, snapped + (image - fixed))
 
 
 def _distance(method: Attack, image: Image, origin: Image) -> jax.Array:
@@ -290,12 +351,15 @@ def _distance(method: Attack, image: Image, origin: Image) -> jax.Array:
     return length(as_float(to_uint8(jnp.abs(delta))) if method.eight_bit else delta, method.norm)
 
 
-def _problem(setting: Setting, example: Example, count: Count) -> Problem:
+def _problem(setting: Setting, example: Example, count: Count, wanted: Flag) -> Problem:
     method, goal = setting.method, _raised(example.goal, example.slack)
 
     def model(image: Image, width: Scalar | None = None) -> Logits:
-        shown = _shown(method, image, example.image)
-        return _logits(setting, example.number, count, shown, width)
+        key = _model_key(setting, example.number, count)
+        return one_image(setting.classifier, _shown(method, image, example), key, width)
+
+    def ask(image: Image) -> Logits:
+        return _ask(setting, example.number, count, _shown(method, image, example), wanted)
 
     return Problem(
         model=model,
@@ -307,22 +371,38 @@ def _problem(setting: Setting, example: Example, count: Count) -> Problem:
         epsilon=method.epsilon,
         access=setting.classifier.access,
         smoothed=model,
+        mask=example.mask,
+        ask=ask,
     )
 
 
-def _logits(
-    setting: Setting, number: Count, count: Count | int, image: Image, width: Scalar | None = None
-) -> Logits:
-    key = _key(setting, number, _MODEL, count) if setting.classifier.random else None
-    return one_image(setting.classifier, image, key, width)
+def _ask(setting: Setting, number: Count, count: Count | int, image: Image, wanted: Flag) -> Logits:
+    """The classifier's logits, without derivatives."""
+    arguments = setting.classifier, image, _model_key(setting, number, count), None
+    if setting.classifier.calls_back:
+        return if_wanted(one_image, wanted, *arguments)
+    return one_image(*arguments)
 
 
-def _consult(setting: Setting, number: Count, count: Count | int, image: Image) -> jax.Array | None:
+def _consult(
+    setting: Setting, number: Count, count: Count | int, image: Image, wanted: Flag
+) -> jax.Array | None:
     """The judge's logits for an image, a row per draw; None if they are the classifier's own."""
     if setting.judge is None and not setting.classifier.random:
         return None
     key = _key(setting, number, _JUDGE, count)
-    return verdict.draws(setting.real, key, image, verdict.SEARCH_DRAWS)
+    return _draws(setting.real, key, verdict.SEARCH_DRAWS, image, wanted)
+
+
+def _draws(judge: Snapshot, key: Key, count: int, image: Image, wanted: Flag) -> jax.Array:
+    draws = partial(verdict.draws, count=count)
+    if judge.calls_back:
+        return if_wanted(draws, wanted, judge, key, image)
+    return draws(judge, key, image)
+
+
+def _model_key(setting: Setting, number: Count, count: Count | int) -> Key | None:
+    return _key(setting, number, _MODEL, count) if setting.classifier.random else None
 
 
 def _raised(goal: Goal, slack: Scalar) -> Goal:

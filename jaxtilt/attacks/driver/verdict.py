@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.steps.losses import spread
 from jaxtilt.classifiers import programs
-from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.outputs import are_probabilities
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core.images import as_float
@@ -18,6 +17,8 @@ from jaxtilt.core.shapes import Flag, Image, Key, Logits, Scalar
 SEARCH_DRAWS = 8
 VERDICT_DRAWS = 15
 INSPECTED = 4
+# `inspect` classifies them three times.
+INSPECTION_QUERIES = 3 * INSPECTED
 # Float32 sums in another order differ by about a tenth of this share of the logits' spread.
 REORDERING = 2e-5
 # The largest rounding error of a few images is multiplied by this, to hold for all.
@@ -43,7 +44,7 @@ def inspect(alone: Snapshot, together: Snapshot, key: Key, images: jax.Array) ->
     """
     batch = as_float(images)
     wild = 100 * jnp.sin(jnp.arange(batch[0].size, dtype=jnp.float32)).reshape(batch[0].shape)
-    if alone.program.trace.calls_back:
+    if alone.calls_back:
         # Code outside JAX, such as a service, may refuse what is no image.
         wild = wild.clip(-0.5, 0.5)
     others = batch.at[1].set(1 - batch[1]).at[2].set(0.5 + wild).at[3].set(0.5 - wild)
@@ -61,7 +62,7 @@ def inspect(alone: Snapshot, together: Snapshot, key: Key, images: jax.Array) ->
     noise = jnp.float32(0)
     if not alone.random:
         noise = _largest_change(usual, jax.lax.map(lambda x: alone(x[None])[0], batch))
-    probabilities = (are_probabilities(both) | sigmoid) & (alone.access > Access.LABELS)
+    probabilities = are_probabilities(both) | sigmoid
     return Inspection(noise, mixes, probabilities)
 
 

@@ -68,7 +68,7 @@ def classifier_key(classifier: Classifier, images: np.ndarray) -> str:
         return logits, pull(logits)
 
     program = _digest(logits_and_gradient, model, _batch(images.shape[1:]), key)
-    answers = predict(classifier, images[:PROBES], key) if model.program.trace.calls_back else None
+    answers = predict(classifier, images[:PROBES], key) if model.calls_back else None
     return store.digest(program, (model, answers))
 
 
