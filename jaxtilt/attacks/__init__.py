@@ -7,6 +7,7 @@ from jaxtilt.attacks.methods.confidence_ascent import confidence_ascent
 from jaxtilt.attacks.methods.ddn import ddn
 from jaxtilt.attacks.methods.deepfool import deepfool
 from jaxtilt.attacks.methods.fmn import fmn
+from jaxtilt.attacks.methods.from_scores import from_scores
 from jaxtilt.attacks.methods.jsma import jsma
 from jaxtilt.attacks.methods.minimum_norm.rounds import minimum_norm
 from jaxtilt.attacks.methods.multitargeted.search import multitargeted
@@ -33,6 +34,7 @@ __all__ = [
     "deepfool",
     "fgsm",
     "fmn",
+    "from_scores",
     "jsma",
     "minimum_norm",
     "multitargeted",

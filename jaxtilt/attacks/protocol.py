@@ -201,6 +201,8 @@ class Problem:
 
         derivative = jax.jacrev if jax.eval_shape(function, self.logits).ndim else jax.grad
         gradient, logits = derivative(evaluate, has_aux=True)(image)
+        if self.mask is not None:
+            gradient = jnp.where(jnp.broadcast_to(self.mask, gradient.shape), gradient, 0)
         finite = jnp.isfinite(gradient)
         return Probe(logits, jnp.where(finite, gradient, 0), finite.all())
 

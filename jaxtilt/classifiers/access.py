@@ -16,6 +16,9 @@ class Access(IntEnum):
     GRADIENTS = 2
 
 
+ACCESS_NAMES = tuple(access.name.lower() for access in reversed(Access))
+
+
 def access_to(jaxpr: ClosedJaxpr) -> Access:
     """Read from a classifier's trace, whose last input is the images.
 

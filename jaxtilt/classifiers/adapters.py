@@ -17,6 +17,7 @@ from jaxtyping import Float
 from jaxtilt.classifiers.foreign import Foreign, is_foreign
 from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.modules import is_module
+from jaxtilt.classifiers.outputs import log_probabilities
 from jaxtilt.core.images import as_float
 from jaxtilt.core.shapes import (
     AnyArray,
@@ -104,6 +105,16 @@ def preprocessed(classifier: Classifier, transform: Callable[..., jax.Array]) ->
     """The classifier with ``transform(images)`` put before it."""
     result = Partial(_preprocessed, as_classifier(classifier), as_classifier(transform))
     return Randomized(result) if isinstance(classifier, Randomized) else result
+
+
+def from_probabilities(classifier: Classifier) -> Classifier:
+    """A classifier that gives probabilities, as one that gives their logarithms."""
+    result = Partial(_logarithms, as_classifier(classifier))
+    return Randomized(result) if isinstance(classifier, Randomized) else result
+
+
+def _logarithms(classifier: Classifier, *arguments: jax.Array) -> jax.Array:
+    return log_probabilities(jnp.reshape(classifier(*arguments), (len(arguments[-1]), -1)))
 
 
 def _scaled(classifier: Classifier, factor: jax.Array, *arguments: jax.Array) -> jax.Array:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from jaxtilt.checks import one_of, static_integer, traced
 from jaxtilt.classifiers.adapters import Classifier
+from jaxtilt.classifiers.outputs import log_probabilities
 from jaxtilt.core.callbacks import remembering_failures
 from jaxtilt.core.images import as_float
 from jaxtilt.core.pixel_range import ROUNDING
@@ -23,8 +24,6 @@ Batch = Float[np.ndarray, " batch *image"]
 Scores = Float[np.ndarray, "batch columns"]
 
 OUTPUTS = ("logits", "probabilities", "labels")
-# Added to a probability before its logarithm, so that 0 has one.
-LEAST_PROBABILITY = 1e-30
 # Two externals may share a session or a connection, so one lock serves all.
 _lock = threading.RLock()
 _sent: Counter[str] = Counter()
@@ -83,11 +82,7 @@ class _External:
         outputs = self.call(pixels) if self.vjp is None else _differentiable(self, pixels)
         if self.output == "labels":
             return jax.nn.one_hot(outputs, self.classes or 0, dtype=jnp.float32)
-        if self.output == "logits":
-            return outputs
-        if outputs.size == len(pixels):
-            outputs = jnp.stack([1 - outputs.ravel(), outputs.ravel()], 1)
-        return jnp.log(outputs + LEAST_PROBABILITY)
+        return outputs if self.output == "logits" else log_probabilities(outputs)
 
     def call(self, images: Images) -> jax.Array:
         """What `fn` returns, from inside a trace too."""

@@ -145,6 +145,8 @@ class Model:
             "classes": list(self.classes),
             "image_shape": list(self.image_shape),
         }
+        if bundled and not self.classes:
+            notes["outputs"] = self.module.classes
         if described := pretrained.description(self.module):
             notes["pretrained"] = described
         store.save(path, "model", modules.storable(self.variables), notes)
@@ -156,7 +158,7 @@ class Model:
         if module is None and "pretrained" in stored.notes:
             module = pretrained.rebuilt(stored.notes["pretrained"])
         if module is None:
-            module = _bundled(stored.notes.get("model"), len(classes))
+            module = _bundled(stored.notes.get("model"), stored.notes.get("outputs", len(classes)))
         return cls(module, modules.restored(module, stored.arrays), classes, shape, **more)
 
 

@@ -7,6 +7,9 @@ from jaxtyping import Bool, Float
 
 from jaxtilt.core.shapes import AnyArray, BatchLogits
 
+# Added to a probability before its logarithm, so that 0 has one.
+LEAST_PROBABILITY = 1e-30
+
 
 def as_logits(output: object, count: int) -> BatchLogits:
     """What a model returned for `count` images, in the form that `logits` describes."""
@@ -21,9 +24,23 @@ def as_logits(output: object, count: int) -> BatchLogits:
             f"but gave {output.shape} for N={count}"
         )
     if not jnp.issubdtype(output.dtype, jnp.floating):
-        raise TypeError(f"a classifier must return float logits, not {output.dtype}")
+        raise TypeError(
+            f"a classifier must return float logits, not {output.dtype}; for labels, use "
+            'external(fn, output="labels", classes=...)'
+        )
     output = jnp.asarray(output, jnp.float32).reshape(count, -1)
     return jnp.pad(output, [(0, 0), (1, 0)]) if output.shape[1] == 1 else output
+
+
+class ProbabilitiesError(ValueError):
+    """A classifier gave probabilities where logits were needed."""
+
+
+def log_probabilities(outputs: jax.Array) -> BatchLogits:
+    """Logits for a row of probabilities for each image, or for that of class 1 alone."""
+    if outputs.size == len(outputs):
+        outputs = jnp.stack([1 - outputs.ravel(), outputs.ravel()], 1)
+    return jnp.log(outputs + LEAST_PROBABILITY)
 
 
 PROBABILITIES = (

@@ -36,6 +36,10 @@ BETTER, MUCH_BETTER = 0.9, 0.75
 GREY_LEVELS = (1, 4, 16, 64)
 # Moving each value by this much breaks the ties of max-pools and ReLUs on a plain background.
 JITTER = 0.5 / 255
+USELESS = (
+    "The classifier's gradients are of no use, and nothing that was tried in their place did "
+    "better, so it was also attacked by its labels. It may be far less robust than this result says."
+)
 
 
 class GradientWarning(UserWarning):
@@ -94,11 +98,7 @@ def choose(model: Snapshot, images: np.ndarray, key: jax.Array, *, blind: bool =
             break
     if np.isfinite(reach):
         return best
-    note = (
-        "The classifier's gradients are of no use, and nothing that was tried in their place did "
-        "better. It may be far less robust than this result says."
-    )
-    return Choice(model if differentiable else candidates[0].model, note)
+    return Choice(model if differentiable else candidates[0].model, USELESS)
 
 
 def _bpda(model: Snapshot, points: np.ndarray, key: jax.Array, straight: bool) -> Iterator[Choice]:

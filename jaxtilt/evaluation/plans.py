@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxtilt.attacks import Attack, apgd, minimum_norm, multitargeted, pgd, square
+from jaxtilt.attacks import Attack, Outcome, apgd, minimum_norm, multitargeted, pgd, square
 from jaxtilt.attacks.methods.square import SQUARE_NORMS
 from jaxtilt.attacks.protocol import MOST_EFFORT
 from jaxtilt.norms import ConvexNorm, as_norm
@@ -37,10 +37,19 @@ class Gradients(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """The images that are unbroken, and the share of its clean margin that each has left."""
+    """The images that are unbroken, and the share of its clean margin that each has left.
+
+    Without ε every image counts as unbroken. `total` is the outcome so far.
+    """
 
     rows: Mask
     left: Float[np.ndarray, " batch"]
+    total: Outcome
+
+    @property
+    def failed(self) -> Mask:
+        """Those that have no success yet."""
+        return self.rows & ~self.total.success
 
     def close(self, effort: int) -> Mask:
         """Those that have lost half of their margin, or less at a higher effort."""
@@ -53,6 +62,7 @@ class Stage(NamedTuple):
     Attributes:
         resumes: start from the closest point so far.
         uneven: a few images take far more steps than the rest, and would run in half-empty batches.
+        start: other first points.
     """
 
     name: str
@@ -61,6 +71,7 @@ class Stage(NamedTuple):
     black_box: bool = False
     resumes: bool = False
     uneven: bool = False
+    start: np.ndarray | None = None
 
 
 def plan(
@@ -69,12 +80,18 @@ def plan(
     effort: int,
     gradients: Gradients,
     standing: Callable[[], Standing],
+    masked: bool,
 ) -> Iterator[Stage]:
     """The stages. `standing` tells what those that were yielded have achieved."""
     nearest = minimum_norm(norm, effort=effort)
     has_square = norm in SQUARE_NORMS and not gradients.random
     if epsilon is None or (gradients.costly and not has_square):
         yield Stage(NEAREST, nearest, standing().rows)
+        if masked and epsilon is None and (failed := standing().failed).any():
+            # Within a mask no success may be near, so look for any at all before a close one.
+            yield Stage("patch", multitargeted(1.0, effort=effort), failed, uneven=True)
+            found = failed & ~standing().failed
+            yield Stage(f"{NEAREST}, resumed", nearest, found, resumes=True)
         return
     if not isinstance(as_norm(norm), ConvexNorm):
         thorough = minimum_norm(norm, effort=min(10 * effort, MOST_EFFORT))
@@ -103,7 +120,7 @@ def plan(
     if trusted:
         before, sample = standing().left, _sample(standing())
         yield resuming("Square, trial", squares(TRIAL_QUERIES, 0.1), sample, uneven=True)
-        rows, left = standing()
+        rows, left, _ = standing()
         gains = np.where(sample, before - left, 0)
         if np.median(gains[sample]) < TYPICAL_GAIN and gains.max() < LARGE_GAIN:
             promising = rows & sample & (left <= PROMISING * gains)

@@ -30,16 +30,17 @@ TRIALS = 32
 PROPORTIONAL = 0.01
 
 
-def unsaturated(model: Snapshot) -> Snapshot | None:
+def unsaturated(model: Snapshot, underflows: bool = False) -> Snapshot | None:
     """The model with its logits in place of outputs that saturate; None if they do not.
 
-    Its predictions are still those of `model`, ties included.
+    Its predictions are still those of `model`, ties included. With `underflows`, its outputs are
+    known to saturate somewhere, as the logarithms of probabilities do.
     """
     places = _possible_logits(model)
     if not places:
         return None
     ranks_alike, proportional = jax.device_get(_try_output_layers(model, places))
-    if not ranks_alike.any() or proportional[ranks_alike.argmax()]:
+    if not ranks_alike.any() or (proportional[ranks_alike.argmax()] and not underflows):
         return None
     logits = Partial(partial(_logits_at, places[ranks_alike.argmax()]), model)
     return snapshot(logits, model.shape[1:])

@@ -20,7 +20,7 @@ from jaxtilt.checks import static_integer, traced, tracing
 from jaxtilt.classifiers import prediction, programs
 from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.adapters import Classifier
-from jaxtilt.classifiers.outputs import PROBABILITIES, check_finite
+from jaxtilt.classifiers.outputs import PROBABILITIES, ProbabilitiesError, check_finite
 from jaxtilt.classifiers.snapshots import snapshot
 from jaxtilt.core.batching import chunk_size
 from jaxtilt.core.devices import data_mesh
@@ -126,9 +126,7 @@ class Job:
     ) -> None:
         setting = _with_method(setting, method, images, goal, eight_bit)
         wanted = np.asarray(_chosen(where, images))
-        start = None if start is None else np.asarray(checked(start, "start"))
-        if start is not None and start.shape != images.shape:
-            raise ValueError(f"start has shape {start.shape}, but images have shape {images.shape}")
+        start = as_start(start, images)
         slots = _slots(batch_size, prediction.batch_size(setting.classifier, images))
         self._too_poor = False
         if allowance is not None:
@@ -255,8 +253,10 @@ def inspected(
     found = verdict.inspect(setting.real, together, key, images[np.arange(count) % len(images)])
     if not traced(found):
         found = jax.device_get(found)
-        if found.mixes_batch or found.probabilities:
-            raise ValueError(MIXES_BATCH if found.mixes_batch else PROBABILITIES)
+        if found.mixes_batch:
+            raise ValueError(MIXES_BATCH)
+        if found.probabilities:
+            raise ProbabilitiesError(PROBABILITIES)
         return setting._replace(noise=found.noise), RUNNING
     faults = [Status.MIXES_BATCH, Status.RETURNS_PROBABILITIES]
     status = jnp.select([found.mixes_batch, found.probabilities], faults, RUNNING)
@@ -272,6 +272,14 @@ def inspected_within(
             return setting
         ledger.share(verdict.INSPECTION_QUERIES - verdict.INSPECTED * setting.real.random)
     return inspected(setting, real, images)[0]
+
+
+def as_start(start: Array | None, images: np.ndarray) -> np.ndarray | None:
+    """`start`, checked against the images."""
+    start = None if start is None else np.asarray(checked(start, "start"))
+    if start is not None and start.shape != images.shape:
+        raise ValueError(f"start has shape {start.shape}, but images have shape {images.shape}")
+    return start
 
 
 def _affordable_steps(setting: Setting, goal: Goal, allowance: Counts) -> Counts:

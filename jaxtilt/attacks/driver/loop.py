@@ -196,7 +196,7 @@ def finish(shared: Setting, examples: Example, searches: Search, slots: int) -> 
 
     def one(example: Example, search: Search) -> Outcome:
         setting, goal, status = shared.of(example.number), example.goal, search.status
-        last = _shown(setting.method, search.state.image, example)
+        last = _masked(example, _shown(setting.method, search.state.image, example))
         found, wanted = search.score > -jnp.inf, status != Status.SKIPPED
         keep = found
         if goal.maximize:
@@ -265,7 +265,7 @@ def _advance(setting: Setting, examples: Example, slots: int, searches: Search) 
 
 def _step(setting: Setting, example: Example, search: Search) -> Search:
     method, running = setting.method, search.status == RUNNING
-    tried = _shown(method, search.state.image, example)
+    tried = _masked(example, _shown(method, search.state.image, example))
     problem = _problem(setting, example, search.steps, running)
     if not example.goal.maximize:
         judged = _consult(setting, example.number, search.steps, tried, running)
@@ -337,12 +337,11 @@ def _masked(example: Example, image: Image) -> Image:
 
 def _shown(method: Attack, image: Image, example: Example) -> jax.Array:
     """What the model sees for a point. The gradient passes straight through the rounding."""
-    image = _masked(example, image)
     if not method.eight_bit:
         return image
     fixed, norm = jax.lax.stop_gradient(image), as_norm(method.norm)
     snapped = eight_bit.snap(jnp.clip(fixed, 0, 1), example.image, norm, method.epsilon)
-    return _masked(example, snapped + (image - fixed))
+    return snapped + (image - fixed)
 
 
 def _distance(method: Attack, image: Image, origin: Image) -> jax.Array:

@@ -9,8 +9,8 @@ from jaxtilt.checks import static_integer
 from jaxtilt.classifiers.external import images_sent
 
 MOST_QUERIES = 10**8
-# Checks that no result depends on are left out if they would take more than this share of a cap.
-CHECKS_SHARE = 0.02
+# The checks of a model are left out if they would take more than this share of a cap.
+CHECKS_SHARE = 0.1
 
 Counts = Int[np.ndarray, " batch"]
 
@@ -28,9 +28,9 @@ class Ledger:
     _sent_before: int = field(default_factory=images_sent)
 
     @staticmethod
-    def open(count: int, cap: int | None) -> "Ledger":
+    def open(count: int, cap: int | None, fewest: int = 1) -> "Ledger":
         """A ledger for `count` images, from now on."""
-        if cap is not None and static_integer("queries", cap, 1) > MOST_QUERIES:
+        if cap is not None and static_integer("queries", cap, fewest) > MOST_QUERIES:
             raise ValueError(f"queries must be at most {MOST_QUERIES:,}, not {cap:,}")
         return Ledger(np.zeros(count, np.int64), None if cap is None else int(cap))
 

@@ -25,7 +25,7 @@ from jaxtilt.core.progress import progress
 from jaxtilt.core.shapes import Key
 from jaxtilt.data import Split
 from jaxtilt.evaluation import stages
-from jaxtilt.evaluation.cascade import COSTS
+from jaxtilt.evaluation.running import COSTS
 from jaxtilt.experiments.common.caching import resumable
 from jaxtilt.experiments.common.model_keys import classifier_key
 

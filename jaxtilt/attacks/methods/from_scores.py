@@ -1,0 +1,195 @@
+"""The smallest distance from scores alone: slopes by finite differences, then a line search."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+from jaxtyping import Float, Int
+
+from jaxtilt.attacks.protocol import Attack, Probe, Problem
+from jaxtilt.attacks.steps.windows import picture
+from jaxtilt.checks import integer
+from jaxtilt.core import noise
+from jaxtilt.core.shapes import Count, Flag, Image, Key, Logits, Scalar
+from jaxtilt.norms import Norm, as_norm, normalize
+from jaxtilt.norms.vectors import unblocked
+
+RIVALS = 9
+# A round is one query at a base point, the probes around it, and a line search.
+ROUNDS, LINE_QUERIES = 12, 9
+# The probes go through their waves this often. Waves of colour come later than those of brightness.
+CYCLES, COLOUR_WEIGHT = 1.5, 0.5
+# A probe's amplitude follows the size at which it changes a score by this share of the margin.
+SIGNAL, ADAPTATION = 0.005, 1.15
+FIRST_AMPLITUDE, AMPLITUDES = 1 / 255, (1e-5, 0.1)
+# The line search widens by this factor until it has crossed the boundary.
+GROWTH = 1.4
+# A point this far along a direction projects to the best move of a given length.
+FAR = 100.0
+TINY = 1e-30
+
+
+def from_scores(norm: str = "l2", queries: int = 5000) -> Attack:
+    """Measure the margins' slopes along cosine waves, and cross the boundary that they predict.
+
+    Each query gives one slope of the nine nearest classes at once. The waves are taken from the
+    lowest frequency on, so a small budget goes where most of a gradient is. Within a small `mask`
+    single values take their place. Twelve times in a budget, a line search finds the boundary in
+    the best direction so far, and later slopes are measured there. It gives up if no score moves.
+
+    After Chen et al., "ZOO" (2017), and Guo et al., "Simple Black-box Adversarial Attacks" (2019).
+
+    Args:
+        norm: any norm.
+        queries: the most for one image.
+
+    >>> import jax, jaxtilt as jt
+    >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
+    >>> outcome = jt.attack(jax.random.key(0), from_scores(), model, image, jt.untargeted([0]))
+    >>> round(float(outcome.distance[0]), 2)
+    0.1
+    """
+    return Attack.of(_Search(as_norm(norm)), integer("queries", queries, 1), norm=norm)
+
+
+class _Line(NamedTuple):
+    """The radius being tried, and the surplus at the furthest miss and at the nearest hit."""
+
+    radius: Scalar
+    miss: Scalar
+    hit: Scalar
+    short: Scalar
+    over: Scalar
+
+
+class _State(NamedTuple):
+    """`slopes` are those of `_scores`, which were `levels` at `base`."""
+
+    image: Image
+    base: Image
+    levels: Float[jax.Array, " scores"]
+    slopes: Float[jax.Array, "scores *image"]
+    rivals: Int[jax.Array, " rivals"]
+    amplitude: Scalar
+    line: _Line
+
+
+@struct.dataclass
+class _Search:
+    norm: Norm = struct.field(pytree_node=False)
+
+    def init(self, key: Key, problem: Problem) -> _State:
+        others = problem.goal.split(problem.logits)[1]
+        rivals = jax.lax.top_k(others, min(RIVALS, len(others) - 1))[1]
+        levels, amplitude = _scores(problem, rivals, problem.logits), jnp.float32(FIRST_AMPLITUDE)
+        base = _inset(problem, problem.image, amplitude)
+        slopes = jnp.zeros((len(levels), *base.shape))
+        return _State(base, base, levels, slopes, rivals, amplitude, _line(problem, amplitude))
+
+    def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
+        probe = problem.query(state.image)
+        scores = _scores(problem, state.rivals, probe.logits)
+        rounds = jnp.clip(problem.steps // (4 * LINE_QUERIES), 1, ROUNDS)
+        period = problem.steps // rounds
+        probes = jnp.maximum(period - 1 - LINE_QUERIES, period // 2)
+        number, place = jnp.divmod(problem.count, jnp.maximum(period, 1))
+
+        state = optax.tree.where(place == 0, state._replace(base=state.image, levels=scores), state)
+        state = _learn(problem, state, scores, (place > 0) & (place <= probes))
+        direction, estimate = self._aim(problem, state)
+        narrowed = _narrow(state.line, problem.surplus(probe.logits))
+        radius = jnp.where((number > 0) & jnp.isfinite(state.line.hit), state.line.hit, estimate)
+        line = optax.tree.where(place > probes, narrowed, state.line)
+        line = optax.tree.where(place == probes, _line(problem, radius), line)
+
+        last = place + 1 == period
+        radius = jnp.where(last, jnp.minimum(line.radius, GROWTH**2 * estimate), line.radius)
+        onward = self.norm.project(problem.image + FAR * direction, problem.image, radius)
+        onward = jnp.where(last, _inset(problem, onward, state.amplitude), onward)
+        wave = _wave(key, problem, state.base, number * probes + place, rounds * probes / CYCLES)
+        image = jnp.where(place < probes, state.base + state.amplitude * wave, onward)
+        flat = (place == probes) & ~state.slopes.any()
+        return state._replace(image=image, line=line), probe, flat
+
+    def _aim(self, problem: Problem, state: _State) -> tuple[Image, Scalar]:
+        """The slope of the score that is nearest to zero, and how far off that is."""
+        free = jax.vmap(unblocked, (0, None))(state.slopes, problem.image)
+        gaps = jnp.maximum(-_scores(problem, state.rivals, problem.logits), TINY)
+        steepness = jnp.sqrt(jnp.sum(free.reshape(len(gaps), -1) ** 2, 1))
+        nearest = jnp.argmax(steepness / gaps)
+        direction = normalize(free[nearest])
+        distance = gaps[nearest] / (steepness[nearest] + TINY) * self.norm.length(direction)
+        size = direction.size
+        return direction * size**0.5, jnp.minimum(distance, self.norm.diameter(size))
+
+
+def _scores(problem: Problem, rivals: jax.Array, logits: Logits) -> Float[jax.Array, " scores"]:
+    """What must rise to about zero: any rival's lead, or else the goal's one objective."""
+    goal = problem.goal
+    if goal.confidence is not None:
+        scores = goal.surplus(logits)[None]
+    elif goal.targeted:
+        scores = goal.objective(logits)[None] - goal.margin
+    else:
+        scores = logits[rivals] - logits[goal.classes] - goal.margin
+    # A class that the model masks is never the nearest.
+    return jnp.maximum(scores, -1 / TINY)
+
+
+def _learn(problem: Problem, state: _State, scores: jax.Array, probed: Flag) -> _State:
+    """Correct the slopes along the move from the base, as in Kaczmarz's method."""
+    move, changes = state.image - state.base, scores - state.levels
+    errors = changes - jnp.tensordot(state.slopes, move, move.ndim)
+    corrections = jnp.where(probed & move.any(), errors / jnp.sum(move**2), 0)
+    slopes = state.slopes + jnp.tensordot(corrections, move, 0)
+    faint = jnp.abs(changes[0]) < SIGNAL * -problem.goal.surplus(problem.logits)
+    factor = jnp.where(probed, jnp.where(faint, ADAPTATION, 1 / ADAPTATION), 1)
+    return state._replace(slopes=slopes, amplitude=jnp.clip(factor * state.amplitude, *AMPLITUDES))
+
+
+def _line(problem: Problem, radius: Scalar) -> _Line:
+    zero = jnp.float32(0)
+    return _Line(radius, zero, jnp.float32(jnp.inf), problem.goal.surplus(problem.logits), zero)
+
+
+def _narrow(line: _Line, surplus: Scalar) -> _Line:
+    """The next radius by false position, kept off the ends so that both of them move."""
+    line = optax.tree.where(
+        surplus > 0,
+        line._replace(hit=line.radius, over=surplus),
+        line._replace(miss=line.radius, short=surplus),
+    )
+    share = jnp.clip(jnp.nan_to_num(line.short / (line.short - line.over)), 0.1, 0.9)
+    between = line.miss + share * (line.hit - line.miss)
+    return line._replace(radius=jnp.where(jnp.isfinite(line.hit), between, GROWTH * line.miss))
+
+
+def _inset(problem: Problem, image: Image, amplitude: Scalar) -> Image:
+    """With room for a wave, which clipping would distort."""
+    return jnp.clip(image, amplitude, 1 - amplitude)
+
+
+def _wave(key: Key, problem: Problem, base: Image, number: Count, affordable: Scalar) -> Image:
+    """The `number`-th probe, of a cycle through the `affordable` lowest frequencies."""
+    rows, columns, channels = picture(base).shape
+    frequencies = np.indices((rows, columns, channels)).reshape(3, -1)
+    height = np.hypot(frequencies[0] / rows, frequencies[1] / columns) * (
+        1 + COLOUR_WEIGHT * frequencies[2]
+    )
+    order = jnp.asarray(np.argsort(height, kind="stable"), jnp.int32)
+    cycle = jnp.clip(affordable.astype(jnp.int32), 1, base.size)
+    chosen = jnp.unravel_index(order[number % cycle], (rows, columns, channels))
+    first, second, third = (
+        jnp.cos(np.pi * (np.arange(side, dtype=np.float32) + 0.5) / side * frequency)
+        for side, frequency in zip((rows, columns, channels), chosen, strict=True)
+    )
+    wave = (first[:, None, None] * second[None, :, None] * third[None, None]).reshape(base.shape)
+    wave *= noise.signs(key, ())
+    if problem.mask is None:
+        return wave
+    count = problem.mask.sum()
+    single = problem.mask & (jnp.cumsum(problem.mask).reshape(base.shape) == 1 + number % count)
+    return jnp.where(count <= cycle, single * jnp.where(base < 0.5, 1, -1), problem.mask * wave)
