@@ -16,4 +16,7 @@ attack:
   epsilon: null # such as 8/255, in one norm; without it, the smallest distances
   effort: 1
   eight_bit: false
+  access: null # scores or labels, to use less than the model gives
+  queries: null # a cap for each image; 5,000 by default with access=scores or labels
+  mask: null # a picture, white where the images may change, or an .npy file
   save_images: true

@@ -38,7 +38,7 @@ GREY_LEVELS = (1, 4, 16, 64)
 JITTER = 0.5 / 255
 USELESS = (
     "The classifier's gradients are of no use, and nothing that was tried in their place did "
-    "better, so it was also attacked by its labels. It may be far less robust than this result says."
+    "better. It may be far less robust than this result says."
 )
 
 

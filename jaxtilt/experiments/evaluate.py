@@ -12,15 +12,20 @@ import jax
 import numpy as np
 
 from jaxtilt import norms
+from jaxtilt.attacks.driver.queries import MOST_QUERIES
 from jaxtilt.attacks.protocol import MOST_EFFORT, distance_setting
 from jaxtilt.checks import integer, number, one_of
+from jaxtilt.classifiers.access import ACCESS_NAMES, Access
 from jaxtilt.classifiers.prediction import accuracy
+from jaxtilt.classifiers.snapshots import snapshot
 from jaxtilt.core.images import to_uint8
 from jaxtilt.core.intervals import with_interval, with_share_intervals
 from jaxtilt.data import Dataset
 from jaxtilt.evaluation.gradients import GradientWarning
+from jaxtilt.evaluation.query_plans import FEWEST_QUERIES
 from jaxtilt.experiments.common.dataset import SharedData
 from jaxtilt.experiments.common.effort import Effort
+from jaxtilt.experiments.common.picture_files import read_mask
 from jaxtilt.experiments.common.settings import distinct, each
 from jaxtilt.experiments.common.subject import Subject, SubjectSettings
 from jaxtilt.experiments.common.trained import reused
@@ -34,7 +39,7 @@ from jaxtilt.report.rows import ALL
 _SAMPLE = 500  # How many images are attacked by default, if the model is trained here.
 # A costly model gets as many as can have this many passes in each norm, and no fewer than these.
 _PASSES, _FEWEST = 50, 4
-_KEPT = ("success", "distance", "status", "steps", "gradients")  # Of an outcome, for each image.
+_KEPT = ("success", "distance", "status", "steps", "gradients", "queries")
 _GLOSSARY = {
     "norm": "For pixels in [0, 1]. L0 counts values, so a colour pixel can count three times.",
     "attack": f"Each row includes the attacks above it, and '{ALL}' is the robust accuracy. What "
@@ -48,6 +53,12 @@ _GLOSSARY = {
     "failed_searches": "The number of images for which none was found.",
     "passes": "Forward passes for one image, on average.",
     "gradients": "Backward passes for one image, on average.",
+    "queries": "The images that the model was sent for one image, on average.",
+}
+_KNOWS = {
+    Access.GRADIENTS: "knows the weights",
+    Access.SCORES: "sees only the model's scores",
+    Access.LABELS: "sees only the model's labels",
 }
 
 Arrays = dict[str, Any]
@@ -63,7 +74,10 @@ class EvaluationConfig:
         norm: one norm or several.
         epsilon: radii in one norm, as numbers or fractions such as 8/255. Without any, the
             smallest distances are found.
-        effort, eight_bit: see `jaxtilt.evaluate`.
+        effort, eight_bit, access: see `jaxtilt.evaluate`.
+        queries: the most for one image, in each norm and at each ε.
+        mask: a picture that is white where the images may change and black elsewhere, or an .npy
+            file of any mask that `jaxtilt.evaluate` takes.
         save_images: whether to write the attacked images to adversarial.npz.
     """
 
@@ -72,12 +86,19 @@ class EvaluationConfig:
     epsilon: tuple[float | str, ...] | None = None
     effort: int = 1
     eight_bit: bool = False
+    access: str | None = None
+    queries: int | None = None
+    mask: str | None = None
     save_images: bool = True
 
     def __post_init__(self) -> None:
         if self.images is not None:
             integer("attack.images", self.images, 1)
         integer("attack.effort", self.effort, 1, MOST_EFFORT)
+        if self.access is not None:
+            one_of("attack.access", self.access, ACCESS_NAMES)
+        if self.queries is not None:
+            integer("attack.queries", self.queries, FEWEST_QUERIES, MOST_QUERIES)
         distinct("attack.norm", self.norm)
         for norm in self.norm:
             one_of("attack.norm", norm, norms.NORMS)
@@ -129,12 +150,15 @@ class Config(SubjectSettings):
 def run(config: Config) -> Result:
     """Evaluate a model that is trained here, some checkpoints, or the user's own classifier."""
     settings, configs = config.attack, config.each()
+    mask = None if settings.mask is None else read_mask("attack.mask", settings.mask)
     # Every model is opened and checked against the data before the first is attacked.
     datasets = [one.dataset(with_training=False) for one in configs]
     subjects = [one.subject(dataset) for one, dataset in zip(configs, datasets, strict=True)]
     pairs = list(zip(subjects, datasets, strict=True))
     count = settings.images or min(_usual_count(*pair, config) for pair in pairs)
-    studies = [_study(subject, dataset.limit(test=count), config) for subject, dataset in pairs]
+    studies = [
+        _study(subject, dataset.limit(test=count), mask, config) for subject, dataset in pairs
+    ]
 
     several = len(studies) > 1
     rows = [
@@ -157,10 +181,7 @@ def run(config: Config) -> Result:
     return Result(
         title=f"The robustness of {name}, on {datasets[0].name}",
         summary=" ".join(findings),
-        threat_model="The attacker knows the weights and perturbs one image within [0, 1], "
-        + ("keeping to 8-bit values" if settings.eight_bit else "with no rounding to 8 bits")
-        + ", until any wrong class has the highest logit. Accuracies and distances are upper "
-        "bounds: a stronger attack can only lower them.",
+        threat_model=_threat_model(*pairs[0], settings),
         rows=with_share_intervals(rows, clean_accuracy=attacked, accuracy=attacked),
         labels=["model", "norm", "epsilon", "attack"],
         metrics=["accuracy" if settings.radii else "median"],
@@ -170,6 +191,23 @@ def run(config: Config) -> Result:
         per_image=_by_model(studies, _per_image),
         reused=reused(subject.model for subject in subjects),
         files={"adversarial.npz": save} if settings.save_images else {},
+    )
+
+
+def _threat_model(subject: Subject, dataset: Dataset, settings: EvaluationConfig) -> str:
+    shape, key = dataset.test.images.shape[1:], jax.random.key(0)
+    if settings.access is None:
+        access = snapshot(subject.classifier, shape, key, derivatives=False).access
+    else:
+        access = Access[settings.access.upper()]
+    return (
+        f"The attacker {_KNOWS[access]}"
+        + ("" if settings.queries is None else f", has {settings.queries:,} queries,")
+        + " and perturbs one image within [0, 1], "
+        + ("" if settings.mask is None else f"only inside the mask {settings.mask}, ")
+        + ("keeping to 8-bit values" if settings.eight_bit else "with no rounding to 8 bits")
+        + ", until any wrong class has the highest logit. Accuracies and distances are upper "
+        "bounds: a stronger attack can only lower them."
     )
 
 
@@ -189,11 +227,12 @@ def _wider_accuracy(subject: Subject, dataset: Dataset, attacked: int, config: C
     return f" On {len(wider.labels)} images, with no attack, the accuracy is {share:.1%}."
 
 
-def _study(subject: Subject, dataset: Dataset, config: Config) -> Studied:
+def _study(subject: Subject, dataset: Dataset, mask: np.ndarray | None, config: Config) -> Studied:
     settings, seed = config.attack, config.seed
     sample = dataset.test
-    options = {"effort": settings.effort, "eight_bit": settings.eight_bit}
-    evaluation = Evaluation(jax.random.key(seed), subject.classifier, sample, **options)
+    names = ("effort", "eight_bit", "access", "queries")
+    options = {name: getattr(settings, name) for name in names}
+    evaluation = Evaluation(jax.random.key(seed), subject.classifier, sample, mask, **options)
     clean = {"clean_accuracy": (evaluation.predictions == sample.labels).mean()}
     measured = []
     # The summary gives this warning.
@@ -217,6 +256,7 @@ def _distances(found: Robustness, norm: str, clean: Row, seed: int) -> Evaluated
         "failed_searches": int((~outcome.success).sum()),
         "passes": outcome.steps.mean(),
         "gradients": outcome.gradients.mean(),
+        "queries": outcome.queries.mean(),
     }
     return Evaluated(norm, as_norm(norm).label, norm, [row], outcome)
 
@@ -233,6 +273,7 @@ def _accuracies(found: Robustness, norm: str, epsilon: float, clean: Row) -> Eva
             "accuracy": np.mean(tally.fooled == 0),
             "passes": tally.steps.mean(),
             "gradients": tally.gradients.mean(),
+            "queries": tally.queries.mean(),
         }
         for attack, tally in tallies.items()
     ]

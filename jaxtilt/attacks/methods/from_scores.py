@@ -16,6 +16,7 @@ from jaxtilt.core import noise
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Logits, Scalar
 from jaxtilt.norms import Norm, as_norm, normalize
 from jaxtilt.norms.vectors import unblocked
+from jaxtilt.pca.basis import Basis
 
 RIVALS = 9
 # A round is one query at a base point, the probes around it, and a line search.
@@ -32,7 +33,7 @@ FAR = 100.0
 TINY = 1e-30
 
 
-def from_scores(norm: str = "l2", queries: int = 5000) -> Attack:
+def from_scores(norm: str = "l2", queries: int = 5000, *, basis: Basis | None = None) -> Attack:
     """Measure the margins' slopes along cosine waves, and cross the boundary that they predict.
 
     Each query gives one slope of the nine nearest classes at once. The waves are taken from the
@@ -45,6 +46,8 @@ def from_scores(norm: str = "l2", queries: int = 5000) -> Attack:
     Args:
         norm: any norm.
         queries: the most for one image.
+        basis: its components take the place of the waves, from the first on, as in
+            ``basis.flattest(100)``.
 
     >>> import jax, jaxtilt as jt
     >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
@@ -52,7 +55,7 @@ def from_scores(norm: str = "l2", queries: int = 5000) -> Attack:
     >>> round(float(outcome.distance[0]), 2)
     0.1
     """
-    return Attack.of(_Search(as_norm(norm)), integer("queries", queries, 1), norm=norm)
+    return Attack.of(_Search(basis, as_norm(norm)), integer("queries", queries, 1), norm=norm)
 
 
 class _Line(NamedTuple):
@@ -71,7 +74,7 @@ class _State(NamedTuple):
     image: Image
     base: Image
     levels: Float[jax.Array, " scores"]
-    slopes: Float[jax.Array, "scores *image"]
+    slopes: Float[jax.Array, " scores *image"]
     rivals: Int[jax.Array, " rivals"]
     amplitude: Scalar
     line: _Line
@@ -79,9 +82,12 @@ class _State(NamedTuple):
 
 @struct.dataclass
 class _Search:
+    basis: Basis | None
     norm: Norm = struct.field(pytree_node=False)
 
     def init(self, key: Key, problem: Problem) -> _State:
+        if self.basis is not None:
+            self.basis.check_fits(problem.image[None])
         others = problem.goal.split(problem.logits)[1]
         rivals = jax.lax.top_k(others, min(RIVALS, len(others) - 1))[1]
         levels, amplitude = _scores(problem, rivals, problem.logits), jnp.float32(FIRST_AMPLITUDE)
@@ -109,10 +115,30 @@ class _Search:
         radius = jnp.where(last, jnp.minimum(line.radius, GROWTH**2 * estimate), line.radius)
         onward = self.norm.project(problem.image + FAR * direction, problem.image, radius)
         onward = jnp.where(last, _inset(problem, onward, state.amplitude), onward)
-        wave = _wave(key, problem, state.base, number * probes + place, rounds * probes / CYCLES)
-        image = jnp.where(place < probes, state.base + state.amplitude * wave, onward)
+        affordable = (rounds * probes / CYCLES).astype(jnp.int32)
+        move = self._move(key, problem, state.base, number * probes + place, affordable)
+        image = jnp.where(place < probes, state.base + state.amplitude * move, onward)
         flat = (place == probes) & ~state.slopes.any()
         return state._replace(image=image, line=line), probe, flat
+
+    def _move(
+        self, key: Key, problem: Problem, base: Image, number: Count, affordable: Count
+    ) -> Image:
+        """The `number`-th probe, of a cycle through no more directions than are `affordable`."""
+        count = base.size if self.basis is None else len(self.basis.variances)
+        place = number % jnp.clip(affordable, 1, count)
+        if self.basis is None:
+            move = _wave(picture(base).shape, place)
+        else:
+            move = self.basis.combine(jax.nn.one_hot(place, count))
+            move /= jnp.abs(move).max()
+        # A random sign turns the bias from the model's curvature into noise.
+        move = noise.signs(key, ()) * move.reshape(base.shape)
+        if problem.mask is None:
+            return move
+        places, free = jnp.cumsum(problem.mask).reshape(base.shape), problem.mask.sum()
+        single = jnp.where(places == 1 + number % free, jnp.where(base < 0.5, 1, -1), 0)
+        return problem.mask * jnp.where(free <= affordable, single, move)
 
     def _aim(self, problem: Problem, state: _State) -> tuple[Image, Scalar]:
         """The slope of the score that is nearest to zero, and how far off that is."""
@@ -172,24 +198,13 @@ def _inset(problem: Problem, image: Image, amplitude: Scalar) -> Image:
     return jnp.clip(image, amplitude, 1 - amplitude)
 
 
-def _wave(key: Key, problem: Problem, base: Image, number: Count, affordable: Scalar) -> Image:
-    """The `number`-th probe, of a cycle through the `affordable` lowest frequencies."""
-    rows, columns, channels = picture(base).shape
-    frequencies = np.indices((rows, columns, channels)).reshape(3, -1)
-    height = np.hypot(frequencies[0] / rows, frequencies[1] / columns) * (
-        1 + COLOUR_WEIGHT * frequencies[2]
-    )
+def _wave(shape: tuple[int, ...], number: Count) -> Float[jax.Array, "rows columns channels"]:
+    """The cosine wave with the `number`-th lowest frequency."""
+    down, across, colour = np.indices(shape).reshape(3, -1)
+    height = np.hypot(down / shape[0], across / shape[1]) * (1 + COLOUR_WEIGHT * colour)
     order = jnp.asarray(np.argsort(height, kind="stable"), jnp.int32)
-    cycle = jnp.clip(affordable.astype(jnp.int32), 1, base.size)
-    chosen = jnp.unravel_index(order[number % cycle], (rows, columns, channels))
     first, second, third = (
         jnp.cos(np.pi * (np.arange(side, dtype=np.float32) + 0.5) / side * frequency)
-        for side, frequency in zip((rows, columns, channels), chosen, strict=True)
+        for side, frequency in zip(shape, jnp.unravel_index(order[number], shape), strict=True)
     )
-    wave = (first[:, None, None] * second[None, :, None] * third[None, None]).reshape(base.shape)
-    wave *= noise.signs(key, ())
-    if problem.mask is None:
-        return wave
-    count = problem.mask.sum()
-    single = problem.mask & (jnp.cumsum(problem.mask).reshape(base.shape) == 1 + number % count)
-    return jnp.where(count <= cycle, single * jnp.where(base < 0.5, 1, -1), problem.mask * wave)
+    return first[:, None, None] * second[None, :, None] * third[None, None]

@@ -58,6 +58,16 @@ def read_picture(setting: str, path: str) -> UInt8[np.ndarray, "rows columns cha
     return decode_all([Picture(path, Path(path))])[0]
 
 
+def read_mask(setting: str, path: str) -> np.ndarray:
+    """An .npy file as it is, or where a picture is nearer to white than to black."""
+    if Path(path).suffix.lower() != ".npy":
+        return read_picture(setting, path) > np.iinfo(np.uint8).max // 2
+    try:
+        return np.asarray(np.load(path, allow_pickle=False))
+    except (OSError, ValueError, EOFError) as error:
+        raise ValueError(f"{setting}={path} is no readable array of numbers: {error}") from error
+
+
 def write_picture(path: Path, pixels: UInt8[np.ndarray, "rows columns channels"]) -> None:
     """Writes a new file, in the format of its ending."""
     kind = (LOSSLESS | LOSSY)[path.suffix.lower()]

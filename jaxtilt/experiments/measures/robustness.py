@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxtilt import store
+from jaxtilt.attacks.driver.masks import as_mask
 from jaxtilt.attacks.goals import untargeted
 from jaxtilt.attacks.outcome import Outcome
 from jaxtilt.classifiers.adapters import Classifier
@@ -36,11 +37,12 @@ FEWEST_IN_A_PART, MOST_IN_A_PART = 64, Budget(1024, 8192)
 
 
 class Tally(NamedTuple):
-    """For each image: whether it has been fooled, and the forward and backward passes spent."""
+    """For each image: whether it has been fooled, and the passes and queries spent."""
 
     fooled: Int[np.ndarray, " images"]
     steps: Int[np.ndarray, " images"]
     gradients: Int[np.ndarray, " images"]
+    queries: Int[np.ndarray, " images"]
 
 
 class Robustness(NamedTuple):
@@ -57,8 +59,16 @@ class Evaluation:
         predictions: the classes that the clean images get.
     """
 
-    def __init__(self, key: Key, classifier: Classifier, sample: Split, **options: Any) -> None:
+    def __init__(
+        self,
+        key: Key,
+        classifier: Classifier,
+        sample: Split,
+        mask: np.ndarray | None = None,
+        **options: Any,
+    ) -> None:
         """`options` are those of `jaxtilt.evaluate`, as JSON can hold them."""
+        self._mask = as_mask(mask, sample.images.shape)
         self._key, self._classifier, self._sample, self._options = key, classifier, sample, options
         self._logits = predict(classifier, sample.images, key)
         check_finite(are_finite(self._logits))
@@ -96,7 +106,8 @@ class Evaluation:
         with progress("evaluating", len(labels)) as bar:
             for number, rows in enumerate(self._parts):
                 key = jax.random.fold_in(self._key, number) if number else self._key
-                inputs = images[rows], labels[rows]
+                mask = None if self._mask is None else np.asarray(self._mask[rows])
+                inputs = images[rows], labels[rows], mask
                 attack = partial(self._attack, key, *inputs, norm, epsilon)
                 part = resumable(attack, settings, (key, inputs))
                 total.put(rows, store.restore(total, part.arrays["outcome"]))
@@ -123,10 +134,16 @@ class Evaluation:
         return replace(outcome, **{name: np.zeros_like(getattr(found, name)) for name in COSTS})
 
     def _attack(
-        self, key: Key, images: np.ndarray, labels: np.ndarray, norm: str, epsilon: float | None
+        self,
+        key: Key,
+        images: np.ndarray,
+        labels: np.ndarray,
+        mask: np.ndarray | None,
+        norm: str,
+        epsilon: float | None,
     ) -> store.Stored:
         names, tallies = [], []
-        goal, options = untargeted(labels), self._options
+        goal, options = untargeted(labels), self._options | {"mask": mask}
         for name, outcome in stages(key, self._classifier, images, goal, norm, epsilon, **options):
             names.append(name)
             tallies.append(_tally(outcome))
@@ -138,7 +155,8 @@ class Evaluation:
 
 
 def _tally(outcome: Outcome) -> Tally:
-    return Tally(*np.array([outcome.success, outcome.steps, outcome.gradients], np.int64))
+    counts = outcome.success, outcome.steps, outcome.gradients, outcome.queries
+    return Tally(*np.array(counts, np.int64))
 
 
 def _parts(count: int, batch: int) -> list[slice]:
