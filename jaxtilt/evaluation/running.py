@@ -103,6 +103,8 @@ class Evaluation:
         blind = self.total.blind > BLIND * self.total.gradients
         if self.epsilon is not None:
             blind &= ~self.total.success
+        if (mask := self.options["mask"]) is not None:
+            blind &= ~self.total.success & mask.any(tuple(range(1, mask.ndim)))
         if blind.any() and choice.passes == 1:
             second = self._choose(blind, blind=True)
             if second.note != choice.note:

@@ -51,6 +51,7 @@ CASES = {
         lambda e: attacks.random_sampling(e, steps=200), 3.5, takes_gradients=False
     ),
     "smallest_epsilon": Case(lambda _: attacks.smallest_epsilon(attacks.bim(0.01)), 1.02),
+    "from_scores": Case(lambda _: attacks.from_scores("l2", 400), 1.02, takes_gradients=False),
     "deepfool": Case(lambda _: attacks.deepfool(), 1.03),
     "jsma": Case(lambda _: attacks.jsma(), 4),
     "carlini_wagner_l2": Case(lambda _: attacks.carlini_wagner("l2"), 1.01),

@@ -67,6 +67,14 @@ def test_a_model_is_a_classifier_and_a_pytree(linen):
     np.testing.assert_allclose(inputs @ last.kernel + last.bias, expected, atol=1e-5)
 
 
+def test_a_bundled_model_without_class_names_opens_again(tmp_path):
+    module = jt.models.MLP(classes=3, hidden=(4,))
+    model = jt.Model(module, module.init(KEY, IMAGES))
+    model.save(tmp_path / "model.safetensors")
+    loaded = jt.load_model(tmp_path / "model.safetensors")
+    np.testing.assert_array_equal(loaded(IMAGES), model(IMAGES))
+
+
 def test_an_own_module_is_saved_and_loaded_with_the_module(linen, tmp_path):
     linen.save(path := tmp_path / "mine.safetensors")
     loaded = jt.load_model(path, module=Net())

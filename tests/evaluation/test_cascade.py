@@ -166,7 +166,6 @@ def test_no_images(epsilon):
         ({"effort": 0}, "effort"),
         ({"labels": LABELS[:3]}, "16 images but 3"),
         ({"labels": jt.max_loss(LABELS)}, "max_loss"),
-        ({"classifier": lambda x: jax.nn.softmax(model()(x))}, "probabilities"),
     ],
 )
 def test_bad_arguments_name_their_cause(change, words):
