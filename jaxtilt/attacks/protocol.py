@@ -92,6 +92,7 @@ class Attack:
         norm: the norm of `epsilon` and of the reported distances.
         enough: a minimum-norm attack also ends at a success that is no further than this.
         eight_bit: whether every point goes to the 8-bit grid before the model sees it.
+        keeps_last: whether the result is the last point, whatever the model made of the others.
     """
 
     init: Callable[..., State]
@@ -101,6 +102,7 @@ class Attack:
     norm: str = struct.field(pytree_node=False, default="l2")
     enough: Any = 0.0
     eight_bit: bool = struct.field(pytree_node=False, default=False)
+    keeps_last: bool = struct.field(pytree_node=False, default=False)
 
     @staticmethod
     def of(method: PyTree, steps: Any, epsilon: Any = None, norm: str = "l2") -> "Attack":
@@ -145,6 +147,8 @@ class Problem:
             gradient is zero.
         start: in `init`, the caller's first point for this example, if there is one.
         ask: `model` without derivatives, which sends nothing outside JAX for an idle example.
+        direct: `smoothed` for a transformed copy of a point. It is neither masked nor rounded, and
+            the width, unless it is None, is for every ReLU.
     """
 
     model: Callable[[Image], Logits]
@@ -160,6 +164,7 @@ class Problem:
     mask: Bool[jax.Array, "*image"] | None = None
     start: Image | None = None
     ask: Callable[[Image], Logits] | None = None
+    direct: Callable[[Image, Scalar | None], Logits] | None = None
 
     def surplus(self, logits: Logits) -> Scalar:
         """The goal's surplus at the state's image, whose `logits` these are, as the judge sees it.

@@ -4,6 +4,7 @@ Robust training leaves many ReLUs just switched off in most of the ε ball. Thei
 zero, so a gradient knows nothing of the pixels that would switch them on.
 """
 
+import math
 from functools import partial
 
 import jax
@@ -26,13 +27,20 @@ def one_image(model: Snapshot, image: Image, key: Key | None, width: Scalar | No
     `width` is a share of the root mean square of that ReLU's inputs. At 0 the gradient is the true
     one.
     """
-    function = model if width is None else partial(_smoothed, model, width)
+    function = model if width is None else partial(_smoothed, model, width, SMOOTHED_RELUS)
     return rewritten(lambda x: function(x[None], key)[0], image)
 
 
-def _smoothed(model: Snapshot, width: Scalar, image: Images, key: Key | None) -> BatchLogits:
+@programs.jit
+def smoothed_throughout(model: Snapshot, image: Image, key: Key | None, width: Scalar) -> Logits:
+    """`one_image` with every ReLU smoothed, which gives a gradient that suits other models too."""
+    return rewritten(lambda x: _smoothed(model, width, math.inf, x[None], key)[0], image)
+
+
+def _smoothed(
+    model: Snapshot, width: Scalar, left: float, image: Images, key: Key | None
+) -> BatchLogits:
     jaxpr, values = model.program.trace.jaxpr.jaxpr, model.inputs(image, key)
-    left = SMOOTHED_RELUS
     for step in jaxprs.steps(jaxpr):
         if step.rectified is None or not left:
             jaxprs.run(step, values)

@@ -19,7 +19,7 @@ from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import NOT_ATTACKED, Outcome, Status
 from jaxtilt.attacks.protocol import Attack, PerImage, Probe, Problem, State
 from jaxtilt.classifiers.access import Access
-from jaxtilt.classifiers.differentiation import one_image
+from jaxtilt.classifiers.differentiation import one_image, smoothed_throughout
 from jaxtilt.classifiers.outputs import are_finite
 from jaxtilt.classifiers.padding import if_wanted
 from jaxtilt.classifiers.snapshots import Snapshot
@@ -307,6 +307,8 @@ def _score(
     With `max_loss` the score is the loss, and nothing ends the search. Otherwise it is minus the
     distance of a success: a bounded attack ends at its first, and any other at one near `enough`.
     """
+    if method.keeps_last:
+        return jnp.float32(-jnp.inf), jnp.bool_(False)
     if example.goal.maximize:
         return example.goal.objective(probe.logits), jnp.bool_(False)
     seen = probe.logits[None] if problem.judged is None else problem.judged
@@ -357,6 +359,12 @@ def _problem(setting: Setting, example: Example, count: Count, wanted: Flag) -> 
         key = _model_key(setting, example.number, count)
         return one_image(setting.classifier, _shown(method, image, example), key, width)
 
+    def direct(image: Image, width: Scalar | None) -> Logits:
+        function = one_image if width is None else smoothed_throughout
+        return function(
+            setting.classifier, image, _model_key(setting, example.number, count), width
+        )
+
     def ask(image: Image) -> Logits:
         return _ask(setting, example.number, count, _shown(method, image, example), wanted)
 
@@ -372,6 +380,7 @@ def _problem(setting: Setting, example: Example, count: Count, wanted: Flag) -> 
         smoothed=model,
         mask=example.mask,
         ask=ask,
+        direct=direct,
     )
 
 
