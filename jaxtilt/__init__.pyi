@@ -51,6 +51,7 @@ from .core.images import to_uint8 as to_uint8
 from .evaluation import accuracy_curve as accuracy_curve
 from .evaluation import evaluate as evaluate
 from .evaluation.diagnosis import diagnose as diagnose
+from .evaluation.transfer import transfer as transfer
 from .importers.hub import load_pretrained as load_pretrained
 from .pca.basis import Basis as Basis
 from .pca.files import load_basis as load_basis

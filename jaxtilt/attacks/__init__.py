@@ -1,14 +1,18 @@
 """Attack methods. Run one with `jaxtilt.attack` or `jaxtilt.perturb`."""
 
+from jaxtilt.attacks.methods.adaptive_warp import adaptive_warp
 from jaxtilt.attacks.methods.apgd import apgd
+from jaxtilt.attacks.methods.bsr import bsr
 from jaxtilt.attacks.methods.carlini_wagner.literal import carlini_wagner_literal
 from jaxtilt.attacks.methods.carlini_wagner.warm import carlini_wagner
 from jaxtilt.attacks.methods.confidence_ascent import confidence_ascent
 from jaxtilt.attacks.methods.ddn import ddn
 from jaxtilt.attacks.methods.deepfool import deepfool
+from jaxtilt.attacks.methods.di_fgsm import di_fgsm
 from jaxtilt.attacks.methods.fmn import fmn
 from jaxtilt.attacks.methods.from_scores import from_scores
 from jaxtilt.attacks.methods.jsma import jsma
+from jaxtilt.attacks.methods.mi_fgsm import mi_fgsm
 from jaxtilt.attacks.methods.minimum_norm.rounds import minimum_norm
 from jaxtilt.attacks.methods.multitargeted.search import multitargeted
 from jaxtilt.attacks.methods.pgd import bim, fgsm, pgd
@@ -25,17 +29,21 @@ __all__ = [
     "Probe",
     "Problem",
     "Status",
+    "adaptive_warp",
     "apgd",
     "bim",
+    "bsr",
     "carlini_wagner",
     "carlini_wagner_literal",
     "confidence_ascent",
     "ddn",
     "deepfool",
+    "di_fgsm",
     "fgsm",
     "fmn",
     "from_scores",
     "jsma",
+    "mi_fgsm",
     "minimum_norm",
     "multitargeted",
     "pgd",

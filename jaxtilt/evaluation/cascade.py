@@ -139,7 +139,7 @@ def _begin(
         raise ValueError("evaluate needs a goal that can be met, which max_loss is not")
     images, effort = np.asarray(checked(images)), integer("effort", effort, 1, MOST_EFFORT)
     as_norm(norm)
-    radii = None if epsilon is None else _radii(epsilon, norm, images)
+    radii = None if epsilon is None else checked_radii(epsilon, norm, images)
     start, mask = as_start(start, images), as_mask(mask, images.shape)
     asked = None if access is None else Access[one_of("access", access, ACCESS_NAMES).upper()]
     ledger = Ledger.open(len(images), queries, fewest=FEWEST_QUERIES)
@@ -200,7 +200,7 @@ def _logits_behind(evaluation: Evaluation, underflows: bool = False) -> Snapshot
     return saturation.unsaturated(real, underflows)
 
 
-def _radii(epsilon: float | Array, norm: str, images: np.ndarray) -> np.ndarray:
+def checked_radii(epsilon: float | Array, norm: str, images: np.ndarray) -> np.ndarray:
     """One checked ε, or one for each image."""
     setting = distance_setting("epsilon", epsilon, norm)
     radii = setting.values if isinstance(setting, PerImage) else setting

@@ -6,7 +6,7 @@ an ordinary gradient attack can be believed on this model.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -18,7 +18,6 @@ import scipy.stats
 
 from jaxtilt.attacks import Attack, fgsm, pgd, random_sampling, square
 from jaxtilt.attacks.driver.entry import Job, prepare
-from jaxtilt.attacks.driver.loop import Setting
 from jaxtilt.attacks.goals import untargeted
 from jaxtilt.checks import number, static_integer, tracing
 from jaxtilt.classifiers import prediction, programs
@@ -32,6 +31,7 @@ from jaxtilt.core.shapes import (
     Key,
     LabelsLike,
 )
+from jaxtilt.evaluation.transfer import transfer
 from jaxtilt.norms import as_norm, normalize
 
 # The share of images on which an honest model may have no usable gradient.
@@ -117,7 +117,7 @@ def diagnose(
     epsilon: float,
     steps: int = 50,
     queries: int = 1000,
-    surrogate: Classifier | None = None,
+    surrogate: Classifier | Sequence[Classifier] | None = None,
     significance: float = 0.01,
 ) -> Diagnosis:
     """Check whether gradient attacks can be believed on this model. About 100 images will do.
@@ -136,11 +136,11 @@ def diagnose(
         key: a JAX random key.
         classifier: the whole defended model.
         images, labels: clean images and their classes.
-        norm: "linf" or "l2".
+        norm: any but "l0".
         epsilon: the radius at which the model is claimed to be robust.
         steps: PGD's steps.
         queries: Square's queries for each image. Random sampling gets a fifth of them.
-        surrogate: an undefended model. PGD's examples from it join the black-box attack.
+        surrogate: an undefended model, or several. `transfer` from it joins the black-box attack.
         significance: the most that the chance of calling an honest model masked may be. Each check
             gets a sixth of it.
     """
@@ -157,9 +157,9 @@ def diagnose(
         raise ValueError("the classifier gets every image wrong, so there is nothing to attack")
 
     goal = untargeted(labels)
-    direct, _ = prepare(key, classifier, images, goal)
+    setting, _ = prepare(key, classifier, images, goal)
 
-    def fooled(method: Attack, setting: Setting = direct) -> np.ndarray:
+    def fooled(method: Attack) -> np.ndarray:
         success = np.zeros(len(images), bool)
         for rows, part in Job(setting, method, images, goal, where=correct).in_parts():
             success[rows] = part.success
@@ -168,7 +168,7 @@ def diagnose(
     white = fooled(iterated)
     black = fooled(square(epsilon, norm, steps=queries))
     if surrogate is not None:
-        black |= fooled(iterated, prepare(key, surrogate, images, goal, judge=classifier)[0])
+        black |= transfer(key, surrogate, classifier, images, goal, norm, epsilon).success[correct]
     diameter = as_norm(norm).diameter(images[0].size)
     # It starts where bounded PGD does: a random point of the whole box would be no test.
     start, stride = min(epsilon / diameter, 1), 2.5 * diameter / steps

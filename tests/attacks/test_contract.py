@@ -50,6 +50,10 @@ CASES = {
     "random_sampling": Case(
         lambda e: attacks.random_sampling(e, steps=200), 3.5, takes_gradients=False
     ),
+    "adaptive_warp": Case(attacks.adaptive_warp, 1.01),
+    "mi_fgsm": Case(lambda e: attacks.mi_fgsm(e, "l2"), 1.01),
+    "di_fgsm": Case(attacks.di_fgsm, 1.5),
+    "bsr": Case(lambda e: attacks.bsr(e, angle=10), 3),
     "smallest_epsilon": Case(lambda _: attacks.smallest_epsilon(attacks.bim(0.01)), 1.02),
     "from_scores": Case(lambda _: attacks.from_scores("l2", 400), 1.02, takes_gradients=False),
     "deepfool": Case(lambda _: attacks.deepfool(), 1.03),
