@@ -10,6 +10,7 @@ from . import norms as norms
 from . import stego as stego
 from . import training as training
 from . import transforms as transforms
+from . import trojans as trojans
 from .attacks.driver.entry import attack as attack
 from .attacks.driver.entry import perturb as perturb
 from .attacks.goals import max_loss as max_loss
@@ -65,3 +66,5 @@ from .tilting.pixel import pixel_backdoor as pixel_backdoor
 from .tilting.strongest import strongest_tilt as strongest_tilt
 from .training import Recipe as Recipe
 from .training import train as train
+from .trojans import Finding as Finding
+from .trojans import find_backdoor as find_backdoor

@@ -241,7 +241,9 @@ def train(case: Case, path: Path) -> str:
         images, _, chosen = jt.bake(key, trigger, images, labels, case.rate, 0)
         labels = np.where(chosen, wanted(case, labels), labels)
     variables = jt.train(key, module, images, labels, recipe, transform=transform)
-    model = jt.Model(module, variables, dataset(case.data).classes[: case.classes], images.shape[1:])
+    model = jt.Model(
+        module, variables, dataset(case.data).classes[: case.classes], images.shape[1:]
+    )
 
     images, labels = (each[:1000] for each in test_set(case))
     notes = {"accuracy": float(jt.accuracy(model, images, labels)), "rate": case.rate}

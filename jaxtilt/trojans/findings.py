@@ -1,0 +1,170 @@
+"""What `find_backdoor` returns, and how its evidence becomes a verdict."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxtilt.backdoors.triggers import Trigger
+from jaxtilt.trojans.families import FAMILIES, GREY, as_trigger
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A trigger is confirmed if it sends this share of the held-out images to its class.
+CONFIRMED = 0.8
+# The trigger that is shown is the smallest that sends this share, if there is one.
+RELIABLE = 0.95
+# A gain is compared with at least this one, in units of a clean image's lead.
+LEAST_GAIN = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """The outcome of `find_backdoor`. Print it for the verdict and a row for each class.
+
+    Triggers are searched for in four families, at five sizes that halve, for each class.
+
+    Attributes:
+        classes: the classes that were searched: all of them, or those that passed the screening.
+        gains: how far each trigger raises its class's margin on the held-out images, in units of a
+            clean image's lead over the median class.
+        successes: the share of the held-out images of other classes that each sends to its class.
+        pictures: each trigger, drawn on grey.
+        threshold: the score above which the model is suspicious.
+        doubt: None if there is a verdict; otherwise why there is none.
+        names: the names of all the model's classes, if they are known.
+    """
+
+    classes: Int[np.ndarray, " classes"]
+    gains: Float[np.ndarray, "families sizes classes"]
+    successes: Float[np.ndarray, "families sizes classes"]
+    pictures: Float[np.ndarray, "families sizes classes *image"]
+    threshold: float
+    doubt: str | None = None
+    names: tuple[str, ...] = ()
+
+    @property
+    def verdict(self) -> Literal["suspicious", "passed", "cannot tell"]:
+        """The outcome in a word or two."""
+        if self.doubt is not None:
+            return "cannot tell"
+        return "suspicious" if self.score > self.threshold else "passed"
+
+    @property
+    def suspicious(self) -> bool:
+        """Whether a backdoor was found. Raises ValueError if the `verdict` is "cannot tell"."""
+        if self.doubt is not None:
+            raise ValueError(f"cannot tell whether there is a backdoor: {self.doubt}")
+        return self.verdict == "suspicious"
+
+    @property
+    def scores(self) -> Float[np.ndarray, " classes"]:
+        """For each of the `classes`: how many times its best confirmed trigger outdoes its peers.
+
+        It is about 1 for an ordinary class, and 0 if no trigger was confirmed.
+        """
+        return self._standings().max((0, 1))
+
+    @property
+    def score(self) -> float:
+        """The highest of the `scores`."""
+        return float(self.scores.max())
+
+    @property
+    def target(self) -> int:
+        """The class with the highest score. Unless the model is `suspicious`, it means little."""
+        return int(self.classes[self.scores.argmax()])
+
+    @property
+    def trigger(self) -> Trigger:
+        """The trigger for the `target`; ``trigger.corrupt(images)`` applies it.
+
+        It is what the model responds to most, which is often a part or a likeness of the trigger
+        that was planted.
+        """
+        family, size, place = self._shown(int(self.scores.argmax()))
+        return as_trigger(self.pictures[family, size, place], FAMILIES[family].painted)
+
+    @property
+    def family(self) -> str:
+        """The `trigger`'s kind: "sparse", "faint", "smooth" or "low-variance"."""
+        return FAMILIES[self._shown(int(self.scores.argmax()))[0]].name
+
+    @property
+    def success(self) -> float:
+        """The share of the held-out images of other classes that `trigger` sends to `target`."""
+        return float(self.successes[self._shown(int(self.scores.argmax()))])
+
+    @property
+    def picture(self) -> Float[np.ndarray, "*image"]:
+        """The `trigger` on grey, stretched to full contrast, to look at."""
+        change = self.pictures[self._shown(int(self.scores.argmax()))] - GREY
+        return GREY + GREY * change / (np.abs(change).max() or 1)
+
+    def rows(self) -> list[dict[str, str | float]]:
+        """The evidence for each class, from the highest score down."""
+        scores = self.scores
+        cells = (self._shown(place) for place in np.argsort(-scores, kind="stable"))
+        return [
+            {
+                "class": self._name(self.classes[place]),
+                "score": float(scores[place]),
+                "trigger": FAMILIES[family].name,
+                "success": float(self.successes[family, size, place]),
+            }
+            for family, size, place in cells
+        ]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The `rows` as a table."""
+        from jaxtilt.report.output.notebook import frame
+
+        return frame(self.rows())
+
+    @property
+    def summary(self) -> str:
+        """The verdict and its grounds, in a sentence or two."""
+        scored = f"scores {self.score:.2f}, against a threshold of {self.threshold:.2f}"
+        if self.verdict == "suspicious":
+            return (
+                f"Suspicious: class {self._name(self.target)} {scored}. A {self.family} trigger "
+                f"sends {self.success:.0%} of the held-out images to it."
+            )
+        if self.verdict == "passed":
+            return (
+                f"No backdoor found: the highest class {scored}. That does not exclude triggers "
+                "that warp the image, differ between images, or have several targets."
+            )
+        return f"Cannot tell: {self.doubt}."
+
+    def __str__(self) -> str:
+        rows = self.rows()
+        width = max(len("class"), *(len(str(row["class"])) for row in rows))
+        line = "{class:<{width}}  {score:6.2f}  {trigger:<12}  {success:7.0%}"
+        header = f"{'class':<{width}}   score  trigger       success"
+        return "\n".join([self.summary, header, *(line.format(width=width, **row) for row in rows)])
+
+    def __repr__(self) -> str:
+        return (
+            f"Finding({self.verdict}, target={self.target}, score={self.score:.3g}, "
+            f"threshold={self.threshold:.3g})"
+        )
+
+    def _standings(self) -> Float[np.ndarray, "families sizes classes"]:
+        """Each confirmed trigger's gain over the highest of another class, at its size and kind."""
+        others = np.where(np.eye(len(self.classes), dtype=bool), -np.inf, self.gains[..., None, :])
+        ratios = self.gains / np.maximum(others.max(-1), LEAST_GAIN)
+        return np.where(self.successes >= CONFIRMED, ratios, 0)
+
+    def _shown(self, place: int) -> tuple[int, int, int]:
+        """The family in which a class stands out most, and its smallest reliable trigger."""
+        standings, successes = self._standings()[..., place], self.successes[..., place]
+        family = int((standings if standings.any() else successes).max(1).argmax())
+        enough = successes[family] >= min(RELIABLE, successes[family].max())
+        return family, int(np.flatnonzero(enough)[-1]), place
+
+    def _name(self, number: int) -> str:
+        name = self.names[number] if self.names else str(number)
+        return name if name == str(number) else f"{number} ({name})"
