@@ -1,0 +1,1 @@
+"""The default attack on a model that gives only labels."""
