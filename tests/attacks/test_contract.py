@@ -56,6 +56,10 @@ CASES = {
     "bsr": Case(lambda e: attacks.bsr(e, angle=10), 3),
     "smallest_epsilon": Case(lambda _: attacks.smallest_epsilon(attacks.bim(0.01)), 1.02),
     "from_scores": Case(lambda _: attacks.from_scores("l2", 400), 1.02, takes_gradients=False),
+    "from_labels": Case(lambda _: attacks.from_labels("l2", 500), 1.08, takes_gradients=False),
+    "hop_skip_jump": Case(lambda _: attacks.hop_skip_jump("linf", 2000), 1.3, True, False),
+    "cgba": Case(lambda _: attacks.cgba(1000), 1.3, takes_gradients=False),
+    "rays": Case(lambda _: attacks.rays(1000), 1.01, takes_gradients=False),
     "deepfool": Case(lambda _: attacks.deepfool(), 1.03),
     "jsma": Case(lambda _: attacks.jsma(), 4),
     "carlini_wagner_l2": Case(lambda _: attacks.carlini_wagner("l2"), 1.01),
@@ -73,6 +77,8 @@ CASES = {
     ),
 }
 
+# Baselines that nothing else relies on.
+SLOW = ("hop_skip_jump", "cgba", "rays")
 # A bounded attack, a black-box one and a minimum-norm one.
 TYPICAL = ("pgd_linf", "square_l2", "minimum_l2")
 # For tests that compile programs of their own: the other attacks take their turn as slow tests.
@@ -142,7 +148,9 @@ def one_logit(images):
 LABELS = np.asarray(model()(IMAGES)).argmax(1)
 
 
-@pytest.fixture(params=CASES)
+@pytest.fixture(
+    params=[pytest.param(name, marks=pytest.mark.slow if name in SLOW else ()) for name in CASES]
+)
 def case(request):
     return CASES[request.param]
 
