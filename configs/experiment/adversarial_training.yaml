@@ -10,7 +10,7 @@ defaults:
 
 experiment: adversarial_training
 methods: [natural, fgsm, pgd] # also fast_fgsm, n_fgsm and trades
-norm: linf # or l2
+norm: linf # l2 or l1
 epsilon: 0.3
 inner: # the attack inside training
   steps: 7

@@ -18,7 +18,7 @@ defence:
   roughness: 8 # dither
   components: 200 # purifier
   factor: 1024 # saturation
-norm: linf # or l2
+norm: linf # l2 or l1
 epsilon: 0.22
 attack:
   images: 100

@@ -87,7 +87,7 @@ class Config(Settings):
     model: Architecture
     recipe: Recipe
     methods: tuple[Method, ...]
-    norm: Literal["linf", "l2"]
+    norm: Literal["linf", "l2", "l1"]
     epsilon: float
     inner: InnerAttack
     attack: FinalAttacks

@@ -91,7 +91,7 @@ class Config(SubjectSettings):
 
     defences: tuple[Name, ...]
     defence: Strengths
-    norm: Literal["linf", "l2"]
+    norm: Literal["linf", "l2", "l1"]
     epsilon: float
     attack: AttackBudgets
 

@@ -1,4 +1,4 @@
-"""Distances between images, in pixel units. Functions take a norm by name: "l0", "l2" or "linf"."""
+"""Distances between images, in pixel units. A norm goes by its name: "l0", "l1", "l2" or "linf"."""
 
 from jaxtilt.norms.distances import changed_pixels, distance, length, median, project
 from jaxtilt.norms.protocol import ConvexNorm, Norm

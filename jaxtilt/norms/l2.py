@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtilt.core import noise
 from jaxtilt.core.shapes import Image, Key, Scalar
 from jaxtilt.norms.protocol import ConvexNorm
-from jaxtilt.norms.vectors import normalize, unblocked
+from jaxtilt.norms.vectors import moved, normalize, unblocked
 
 # A projection aims this much inside the sphere, which covers the rounding of a float32 sum.
 INSIDE = 1 - 1e-6
@@ -25,11 +25,7 @@ class _L2(ConvexNorm):
     def project(self, image: Image, origin: Image, epsilon: Scalar) -> Image:
         length = self.length(image - origin)
         delta = (image - origin) * (epsilon * INSIDE / length)
-        shrunk = origin + delta
-        # Round towards the origin, or a small ε is overstepped.
-        overstepped = jnp.abs(shrunk - origin) > jnp.abs(delta)
-        shrunk = jnp.where(overstepped, jnp.nextafter(shrunk, origin), shrunk)
-        return jnp.clip(jnp.where(length > epsilon, shrunk, image), 0, 1)
+        return jnp.clip(jnp.where(length > epsilon, moved(origin, delta), image), 0, 1)
 
     def steepest(self, gradient: Image, image: Image) -> Image:
         return normalize(unblocked(gradient, image))

@@ -37,6 +37,10 @@ class ConvexNorm(Norm):
     def steepest(self, gradient: Image, image: Image) -> Image:
         """The move of unit length from `image` that gains most along `gradient`."""
 
+    def stride(self, gradient: Image, image: Image, origin: Image, size: Scalar) -> Image:
+        """A step of about this `size` from `image`, to be projected onto a ball around `origin`."""
+        return size * self.steepest(gradient, image)
+
     @abstractmethod
     def on_sphere(self, key: Key, shape: tuple[int, ...]) -> Image:
         """A random extreme point of the unit ball."""

@@ -1,10 +1,10 @@
 """The norms, by name. A new one is a file beside this one, and an entry in `NORMS`."""
 
 from jaxtilt.checks import one_of
-from jaxtilt.norms import l0, l2, linf
+from jaxtilt.norms import l0, l1, l2, linf
 from jaxtilt.norms.protocol import ConvexNorm, Norm
 
-NORMS: dict[str, Norm] = {norm.name: norm for norm in (linf.LINF, l2.L2, l0.L0)}
+NORMS: dict[str, Norm] = {norm.name: norm for norm in (linf.LINF, l2.L2, l1.L1, l0.L0)}
 
 
 def as_norm(name: str) -> Norm:

@@ -23,6 +23,23 @@ def unblocked(direction: Image, image: Image) -> Image:
     return jnp.where(jnp.where(direction > 0, image < 1, image > 0), direction, 0)
 
 
+def usable(gradient: Image, delta: Image, origin: Image) -> Image:
+    """`unblocked` at `origin`, but a value that has left its bound by `delta` may return."""
+    returning = jnp.sign(gradient) * delta < 0
+    return jnp.where(returning, gradient, unblocked(gradient, origin))
+
+
+def room(direction: Image, image: Image) -> Image:
+    """How far each value can go in `direction` before it leaves [0, 1]."""
+    return jnp.where(direction > 0, 1 - image, image)
+
+
+def moved(origin: Image, delta: Image) -> Image:
+    """``origin + delta``, rounded towards the origin so that a small ε is not overstepped."""
+    image = origin + delta
+    return jnp.where(jnp.abs(image - origin) > jnp.abs(delta), jnp.nextafter(image, origin), image)
+
+
 def ranks(scores: Float[jax.Array, "*shape"]) -> Int[jax.Array, "*shape"]:
     """Each score's place, from 0 for the highest."""
     # On CPU, XLA's top-k is several times faster than its sort.

@@ -67,6 +67,14 @@ CASES = {
     "carlini_wagner_l0": Case(lambda _: attacks.carlini_wagner("l0"), 1.01),
     "ddn": Case(lambda _: attacks.ddn(), 1.01),
     "fmn_l2": Case(lambda _: attacks.fmn("l2"), 1.01),
+    "fmn_l1": Case(lambda _: attacks.fmn("l1"), 1.01),
+    "minimum_l1": Case(lambda _: attacks.minimum_norm("l1"), 1.002),
+    "apgd_l1": Case(lambda e: attacks.apgd(e, "l1", steps=20), 1.01),
+    "pgd_l1": Case(lambda e: attacks.pgd(e, "l1"), 1.01),
+    "fgsm_l1": Case(lambda e: attacks.fgsm(e, "l1"), 1.01),
+    "deepfool_l1": Case(lambda e: attacks.deepfool("l1"), 1.05),
+    "multitargeted_l1": Case(lambda e: attacks.multitargeted(e, "l1"), 1.01),
+    "square_l1": Case(lambda e: attacks.square(e, "l1", steps=300), 1.5, takes_gradients=False),
     "fmn_linf": Case(lambda _: attacks.fmn("linf"), 1.01),
     "sigma_zero": Case(lambda _: attacks.sigma_zero(), 1.5, False),
     "minimum_l2": Case(lambda _: attacks.minimum_norm("l2"), 1.002),
@@ -91,8 +99,8 @@ typical_first = pytest.mark.parametrize(
 KEY = jax.random.key(0)
 COUNT, SHAPE, CLASSES = 8, (4, 4, 3), 4
 SIZE = int(np.prod(SHAPE))
-EPSILON = {"linf": 0.2, "l2": 1.0, "l0": 6}
-ORDER = {"linf": np.inf, "l2": 2, "l0": 0}
+EPSILON = {"linf": 0.2, "l2": 1.0, "l1": 3.0, "l0": 6}
+ORDER = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
 random = np.random.default_rng(0)
 WEIGHTS = {
     "first": random.normal(size=(SIZE, 8)).astype(np.float32) / 3,
@@ -311,11 +319,15 @@ def test_a_linear_model_falls_at_the_exact_distance(case, method, scale):
     offsets += np.outer(sides * gap - offsets @ weight, np.sign(weight)) / np.abs(weight).sum()
     images = (0.5 + offsets).reshape(COUNT, *SHAPE).astype(np.float32)
     gains = -np.sort(-np.abs(weight) * (0.5 + sides[:, None] * np.sign(weight) * offsets))
+    order = np.argsort(-np.abs(weight))
+    rooms = (0.5 + sides[:, None] * np.sign(weight) * offsets)[:, order]
     exact = {
+        "l1": [np.interp(gap, (r * np.abs(weight[order])).cumsum(), r.cumsum()) for r in rooms],
         "l2": gap / np.linalg.norm(weight),
         "linf": gap / np.abs(weight).sum(),
         "l0": (gains.cumsum(1) <= gap).sum(1) + 1,
     }[method.norm]
+    exact = np.asarray(exact)
     if method.epsilon is not None:
         method = case.make(case.ratio * np.max(exact))
 

@@ -9,10 +9,11 @@ which for a linear model is the shortest that the grid has.
 
 import jax.numpy as jnp
 
-from jaxtilt.attacks.steps.thresholds import bisect, untied
+from jaxtilt.attacks.steps.thresholds import untied
 from jaxtilt.core.images import as_float
 from jaxtilt.core.shapes import Flag, Image, Scalar
-from jaxtilt.norms import ConvexNorm, Norm
+from jaxtilt.norms import ConvexNorm, Norm, l1
+from jaxtilt.norms.thresholds import bisect
 
 LEVELS = 255
 # What float32 may be off by, in levels.
@@ -31,7 +32,8 @@ def snap(image: Image, origin: Image, norm: Norm, epsilon: Scalar | None) -> Ima
     missing = jnp.sum(size * (size - down))
     reach = None
     if epsilon is not None and isinstance(norm, ConvexNorm):
-        reach = epsilon * LEVELS + TOLERANCE
+        # In L1 a float32 sum of very many levels may come out beyond an ε that they add up to.
+        reach = epsilon * (l1.INSIDE * LEVELS if norm is l1.L1 else LEVELS) + TOLERANCE
         rest = jnp.where(down + 1 <= reach, rest, 0)
 
     def fits(threshold: Scalar) -> Flag:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
+from jaxtilt.attacks.steps import regions
 from jaxtilt.attacks.steps.directions import any_direction, cosine
 from jaxtilt.checks import integer, number
 from jaxtilt.core.shapes import Image, Key, Scalar
@@ -59,6 +60,7 @@ class _Ddn:
         probe = problem.probe(problem.goal.objective, state.image)
         met = problem.surplus(probe.logits) > 0
         radius = state.radius * jnp.where(met, 1 - self.gamma, 1 + self.gamma)
-        radius = jnp.minimum(radius, L2.diameter(x.size))
-        move = cosine(1, 0.01, problem.count / problem.steps) * any_direction(key, probe.gradient)
+        radius = jnp.minimum(radius, regions.diameter(problem.mask, x, L2))
+        direction = any_direction(key, probe.gradient, problem.mask)
+        move = cosine(1, 0.01, problem.count / problem.steps) * direction
         return _State(x + radius * normalize(state.image - x + move), radius), probe, False

@@ -27,7 +27,7 @@ def deepfool(
     Neural Networks" (2016).
 
     Args:
-        norm: "l2" or "linf".
+        norm: "l1", "l2" or "linf".
         steps: the most steps for one image.
         overshoot: η.
         rivals: how many classes to consider at each step, those with the highest logits. Each
@@ -86,7 +86,7 @@ class _DeepFool:
         ahead, direction = distances.min(), directions[distances.argmin()]
         done = (surplus > 0) | jnp.isinf(ahead)
         covered = self.norm.length(x - problem.image)
-        ahead = trusted(ahead, x, self.norm)
+        ahead = trusted(ahead, problem, self.norm)
         size = (1 + self.overshoot) * jnp.minimum(ahead, (covered + ahead) / self.pace)
         # Without this small push, steps that shrink with the gap may never close it.
         size += 1e-3 * covered

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
+from jaxtilt.attacks.steps import regions
 from jaxtilt.attacks.steps.directions import cosine
 from jaxtilt.checks import integer, number
 from jaxtilt.core.shapes import Image, Key, Scalar
@@ -29,9 +30,9 @@ def fmn(
     Pintor et al., "Fast Minimum-norm Adversarial Attacks through Adaptive Norm Constraints" (2021).
 
     Args:
-        norm: "l2" or "linf".
+        norm: "l1", "l2" or "linf". In L1 the projection is onto the ball's part inside the box.
         steps: the steps for one image.
-        step_size: the first α, of which the last is a hundredth; by default 1 in L2 and 10 in L∞.
+        step_size: the first α, of which the last is a hundredth; by default 1, and 10 in L∞.
         gamma: the first γ; the last is 0.001.
 
     >>> import jax, jaxtilt as jt
@@ -78,7 +79,7 @@ class _Fmn:
         gamma = cosine(self.gamma, 0.001, progress)
         wider = (1 + gamma) * jnp.where(best < jnp.inf, state.radius, distance - surplus / slope)
         radius = jnp.where(met, jnp.minimum((1 - gamma) * state.radius, best), wider)
-        radius = jnp.fmin(radius, self.norm.diameter(x.size))
+        radius = jnp.fmin(radius, regions.diameter(problem.mask, x, self.norm))
 
         move = self.step_size * cosine(1, 0.01, progress) * normalize(free)
         return _State(self.norm.project(state.image + move, x, radius), radius, best), probe, False

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxtilt.attacks.protocol import UNCAPPED, Attack, Probe, Problem
+from jaxtilt.attacks.steps import regions
 from jaxtilt.checks import integer, number, one_of, traced
 from jaxtilt.core.shapes import Flag, Image, Key, Logits, Scalar
 from jaxtilt.norms import normalize
@@ -104,7 +105,8 @@ class _Jsma:
         probe = problem.probe(gains, x)
         slopes = jnp.sign(self.theta) * probe.gradient.reshape(-1, x.size)
         # A value that is all but saturated, as much of MNIST's ink is, would count and do nothing.
-        allowed = jnp.where(self.theta > 0, 1 - x, x).ravel() > jnp.abs(self.theta) / 100
+        allowed = jnp.where(self.theta > 0, 1 - x, x) > jnp.abs(self.theta) / 100
+        allowed = regions.within(problem.mask, allowed).ravel()
         pair, found = salient_pair(slopes[0], slopes[-1], allowed)
         image = x.ravel().at[pair].add(self.theta).reshape(x.shape)
         spent = L0.length(image - problem.image) > self.budget

@@ -8,17 +8,20 @@ import numpy as np
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Distance, Probe, Problem, distance_setting
+from jaxtilt.attacks.steps import starts
 from jaxtilt.attacks.steps.losses import LOSSES
 from jaxtilt.checks import integer, number, one_of, static_integer, traced
 from jaxtilt.core.shapes import Count, Image, Key, Scalar
 from jaxtilt.norms import ConvexNorm, as_convex_norm
+from jaxtilt.norms.l1 import L1
 
 
 def fgsm(epsilon: Distance, norm: str = "linf", *, loss: str = "log_odds") -> Attack:
     """The fast gradient sign method: one step, ``clip(x + ε sign ∇L(x))``.
 
-    In L2 the step follows the normalised gradient. For the fast adversarial training of Wong et
-    al. (2020), which starts at a random point, use ``pgd(ε, steps=1, step_size=1.25 * ε)``.
+    In L2 the step follows the normalised gradient, and in L1 the steepest values go to 0 or 1. For
+    the fast adversarial training of Wong et al. (2020), which starts at a random point, use
+    ``pgd(ε, steps=1, step_size=1.25 * ε)``.
 
     Goodfellow, Shlens and Szegedy, "Explaining and Harnessing Adversarial Examples" (2015).
     """
@@ -52,15 +55,17 @@ def pgd(
 ) -> Attack:
     """Projected gradient descent: ``x ← Π(x + α sign ∇L(x))`` from a random point of the ε ball.
 
-    In L2 the step follows the gradient, normalised over the pixels that are free to move.
+    In L2 the step follows the gradient, normalised over the pixels that are free to move. In L1
+    it moves the steepest values alone, fewer as the perturbation gets sparser, and a random start
+    is sparse too.
 
     Madry et al., "Towards Deep Learning Models Resistant to Adversarial Attacks" (2018).
 
     Args:
         epsilon: the ball's radius, in pixel units; or one for each image.
-        norm: "linf" or "l2".
+        norm: "linf", "l2" or "l1".
         steps: the steps of one run.
-        step_size: α; by default ε/4, or 2.5 ε/steps if that is more.
+        step_size: α; by default ε/4, or 2.5 ε/steps if that is more, but in L1 at most ε.
         restarts: the number of runs. An image gets the next only if the last one failed or, with
             `max_loss`, keeps the highest loss of them all.
         random_start: whether to start at a uniform point of the ball; or the share of ε within
@@ -115,14 +120,16 @@ class _Pgd:
     def init(self, key: Key, problem: Problem) -> _State:
         if self.spread is None:
             return _State(problem.image)
-        offset = self.norm.in_ball(key, problem.image.shape)
-        return _State(problem.image + self.spread * problem.epsilon * offset)
+        return _State(starts.random_start(key, problem, self.norm, self.spread * problem.epsilon))
 
     def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
         probe = problem.probe(partial(LOSSES[self.loss], problem.goal), state.image)
         usual = problem.epsilon * jnp.maximum(0.25, 2.5 / self.steps)
+        if self.norm is L1:
+            # The projection of a longer step would no longer favour the steepest values.
+            usual = jnp.minimum(usual, problem.epsilon)
         size = jnp.where(self.step_size < 0, usual, self.step_size)
-        image = state.image + size * self.norm.steepest(probe.gradient, state.image)
+        image = state.image + self.norm.stride(probe.gradient, state.image, problem.image, size)
         if self.restarting:
             over = problem.count % (self.steps + 1) == self.steps
             image = jnp.where(over, self.init(key, problem).image, image)

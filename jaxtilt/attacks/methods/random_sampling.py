@@ -5,6 +5,7 @@ from typing import NamedTuple
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Distance, Probe, Problem, distance_setting
+from jaxtilt.attacks.steps import starts
 from jaxtilt.checks import integer
 from jaxtilt.core.shapes import Image, Key
 from jaxtilt.norms import ConvexNorm, as_convex_norm
@@ -20,7 +21,7 @@ def random_sampling(
 
     Args:
         epsilon: the ball's radius, in pixel units; or one for each image.
-        norm: "linf" or "l2".
+        norm: "linf", "l2" or "l1". In L1 random values go to 0 or 1 until ε is spent.
         steps: the most queries for one image.
         interior: draw uniformly from the whole ball instead.
 
@@ -47,8 +48,8 @@ class _Sampling:
     interior: bool = struct.field(pytree_node=False)
 
     def init(self, key: Key, problem: Problem) -> _State:
-        draw = self.norm.in_ball if self.interior else self.norm.on_sphere
-        return _State(problem.image + problem.epsilon * draw(key, problem.image.shape))
+        draw = starts.in_ball if self.interior else starts.extreme_point
+        return _State(draw(key, problem, self.norm, problem.epsilon))
 
     def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
         return self.init(key, problem), problem.query(state.image), False

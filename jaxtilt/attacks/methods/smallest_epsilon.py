@@ -9,6 +9,7 @@ import optax
 from flax import struct
 
 from jaxtilt.attacks.protocol import UNCAPPED, Attack, PerImage, Probe, Problem, State
+from jaxtilt.attacks.steps import regions
 from jaxtilt.checks import integer, number
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
 from jaxtilt.norms import Norm, as_norm
@@ -86,7 +87,7 @@ class _Search:
         afresh = _State(*begun, jnp.int32(0), epsilon, low, high, state.bisected + found)
 
         over = won | gave_up | (state.age >= self.method.steps)
-        widest = self.norm.diameter(image.size)
+        widest = regions.diameter(problem.mask, image, self.norm)
         done = over & jnp.where(found, state.bisected >= self.bisections, low >= widest)
         return optax.tree.where(over, afresh, onwards), probe, done
 

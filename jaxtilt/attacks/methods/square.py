@@ -9,18 +9,29 @@ import numpy as np
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Distance, Probe, Problem, distance_setting
+from jaxtilt.attacks.steps import regions, starts
+from jaxtilt.attacks.steps.margins import TINY
 from jaxtilt.attacks.steps.windows import Window, picture, window
 from jaxtilt.checks import integer, number, one_of
 from jaxtilt.core import noise
 from jaxtilt.core.shapes import Image, Key, Scalar
 from jaxtilt.norms import Norm, as_norm, normalize
+from jaxtilt.norms.l1 import L1
 from jaxtilt.norms.l2 import L2
 from jaxtilt.norms.linf import LINF
 
 # The queries after which the squares' area halves.
 HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000])
-# The norms that the paper has a search for.
-SQUARE_NORMS = (LINF.name, L2.name)
+# The norms that have a search.
+SQUARE_NORMS = (LINF.name, L2.name, L1.name)
+
+# In L1, tuned on training images. The largest squares that are painted and erased, as shares of the
+# usual area, and how often one is erased.
+L1_AREA, L1_ERASED_AREA, L1_ERASING = 0.1, 0.1, 0.5
+# The paint takes this share of ε times the area's root, give or take this factor.
+L1_MASS, L1_MASS_RANGE = 1.0, 3.0
+# A value this near to 0 or 1 is as good as there.
+L1_LEAST_CHANGE = 0.1
 
 
 def square(
@@ -30,15 +41,17 @@ def square(
 
     In L∞ the search starts from vertical stripes and sets each channel of the square to ±ε. In L2
     it starts from a grid of bumps, and moves the perturbation's mass from one square to a bump in
-    another. The loss is the margin for an untargeted goal, and the log-odds otherwise. Since it
-    needs no gradient, it shows when a model's gradients mislead.
+    another. In L1 it starts from scattered values at 0 or 1, and moves each channel of a small
+    square towards 0 or 1, at the cost of another square or of all the rest. The loss is the margin
+    for an untargeted goal, and the log-odds otherwise. Since it needs no gradient, it shows when a
+    model's gradients mislead. With a mask, squares are placed and sized within it.
 
     Andriushchenko et al., "Square Attack: a Query-efficient Black-box Adversarial Attack via Random
     Search" (2020).
 
     Args:
         epsilon: the ball's radius, in pixel units; or one for each image.
-        norm: "linf" or "l2".
+        norm: "linf", "l2" or "l1".
         steps: the most queries for one image.
         area: the share of the image that the first squares cover.
 
@@ -67,13 +80,14 @@ class _Square:
     norm: Norm = struct.field(pytree_node=False)
 
     def init(self, key: Key, problem: Problem) -> _State:
-        x = picture(problem.image)
+        x, region = _pictures(problem)
         if self.norm is LINF:
-            start = noise.signs(key, (1, *x.shape[1:]))
+            image = x + problem.epsilon * noise.signs(key, (1, *x.shape[1:]))
+        elif self.norm is L2:
+            image = x + problem.epsilon * normalize(regions.within(region, _tiles(key, x.shape)))
         else:
-            start = normalize(_tiles(key, x.shape))
-        image = (x + problem.epsilon * start).reshape(problem.image.shape)
-        return _State(image, problem.image, jnp.float32(-jnp.inf))
+            image = starts.extreme_point(key, problem, L1, problem.epsilon)
+        return _State(image.reshape(problem.image.shape), problem.image, jnp.float32(-jnp.inf))
 
     def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, bool]:
         probe, goal = problem.query(state.image), problem.goal
@@ -81,39 +95,71 @@ class _Square:
         better = loss > state.loss
         best = jnp.where(better, state.image, state.best)
 
-        x = picture(problem.image)
+        x, region = _pictures(problem)
         area = self.area * 0.5 ** (problem.count > HALVINGS).sum()
-        propose = _repaint if self.norm is LINF else _move_mass
-        draws = noise.uniform(key, (5 + x.shape[2],))
-        image = propose(draws, x, picture(best), area, problem.epsilon).reshape(best.shape)
-        image = jnp.where(problem.count + 1 >= problem.steps, best, image)
+        propose = {LINF: _repaint, L2: _move_mass, L1: _saturate}[self.norm]
+        draws = noise.uniform(key, (5 + x.shape[2] + 3 * (self.norm is L1),))
+        image = propose(draws, _Ball(x, problem.epsilon, region), picture(best), area)
+        image = jnp.where(problem.count + 1 >= problem.steps, best, image.reshape(best.shape))
         return _State(image, best, jnp.where(better, loss, state.loss)), probe, False
 
 
-def _repaint(
-    draws: jax.Array, x: Image, best: jax.Array, area: Scalar, epsilon: Scalar
-) -> jax.Array:
-    inside = window(draws[:2], x.shape, area).mask()
+class _Ball(NamedTuple):
+    """Where the search may go. The arrays are `picture`s."""
+
+    origin: Image
+    epsilon: Scalar
+    region: regions.Region
+
+
+def _pictures(problem: Problem) -> tuple[Image, regions.Region]:
+    return picture(problem.image), None if problem.mask is None else picture(problem.mask)
+
+
+def _repaint(draws: jax.Array, ball: _Ball, best: Image, area: Scalar) -> Image:
+    x, epsilon, region = ball
+    inside = regions.within(region, window(draws[:2], x.shape, area, region).mask())
     paint = jnp.where(draws[5:] < 0.5, -epsilon, epsilon)[None, None]
     # A query is never spent on the point that is already the best.
     new = (inside & (jnp.abs(jnp.clip(x + paint, 0, 1) - best) > 1e-6)).any()
     return jnp.where(inside, x + jnp.where(new, paint, -paint), best)
 
 
-def _move_mass(
-    draws: jax.Array, x: Image, best: jax.Array, area: Scalar, epsilon: Scalar
-) -> jax.Array:
+def _move_mass(draws: jax.Array, ball: _Ball, best: Image, area: Scalar) -> Image:
+    x, epsilon, region = ball
     delta = best - x
-    to, source = (window(place, x.shape, area, odd=True) for place in (draws[:2], draws[2:4]))
+    to, source = (window(at, x.shape, area, region, odd=True) for at in (draws[:2], draws[2:4]))
     inside, either = to.mask(), to.mask() | source.mask()
     turned = Window(to.columns, to.rows, to.width, to.height)
     bump = normalize(jnp.where(draws[4] < 0.5, _bump(to), _bump(turned)))
     by_channel = jax.vmap(normalize, -1, -1)
     old = by_channel(jnp.where(inside, delta, 0))
-    new = by_channel(old + bump * jnp.where(draws[5:] < 0.5, -1, 1)[None, None])
-    unused = jnp.maximum(epsilon**2 - jnp.sum(delta**2), 0) / x.shape[2]
+    signs = jnp.where(draws[5:] < 0.5, -1, 1)[None, None]
+    new = by_channel(regions.within(region, old + bump * signs))
+    channels = x.shape[2] if region is None else jnp.maximum(region.any((0, 1)).sum(), 1)
+    unused = jnp.maximum(epsilon**2 - jnp.sum(delta**2), 0) / channels
     mass = jnp.sqrt(jnp.sum(jnp.where(either, delta**2, 0), (0, 1), keepdims=True) + unused)
     return x + epsilon * normalize(jnp.where(either, new * mass, delta))
+
+
+def _saturate(draws: jax.Array, ball: _Ball, best: Image, area: Scalar) -> Image:
+    x, epsilon, region = ball
+    delta, (size, mass, erasing) = best - x, draws[-3:]
+    inside = regions.within(
+        region, window(draws[:2], x.shape, L1_AREA * area * size, region).mask()
+    )
+    # Each channel goes towards 0 or 1, but not where it already is.
+    extreme = (draws[5:-3] < 0.5).astype(jnp.float32)[None, None]
+    new = (inside & (jnp.abs(extreme - best) > L1_LEAST_CHANGE)).any((0, 1), keepdims=True)
+    added = jnp.where(inside, jnp.where(new, extreme, 1 - extreme) - x, 0)
+    most = epsilon * jnp.minimum(L1_MASS * area**0.5 * L1_MASS_RANGE ** (2 * mass - 1), 1)
+    added *= jnp.minimum(most / jnp.maximum(L1.length(added), TINY), 1)
+
+    source = window(draws[2:4], x.shape, L1_ERASED_AREA * area, delta != 0).mask()
+    rest = jnp.where(inside | (source & (erasing < L1_ERASING)), 0, delta)
+    left = jnp.maximum(epsilon - L1.length(added), 0)
+    rest *= jnp.maximum(left / jnp.maximum(L1.length(rest), TINY), 1)
+    return L1.project(x + rest, x, left) + added
 
 
 def _bump(within: Window) -> jax.Array:

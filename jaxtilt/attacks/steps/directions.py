@@ -3,6 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+from jaxtilt.attacks.protocol import Problem
+from jaxtilt.attacks.steps import regions
 from jaxtilt.core.noise import uniform
 from jaxtilt.core.shapes import Image, Scalar
 from jaxtilt.norms import Norm, normalize
@@ -17,14 +19,17 @@ def inset(image: Image) -> Image:
     return jnp.clip(image, INSET, 1 - INSET)
 
 
-def trusted(distance: Scalar, image: Image, norm: Norm) -> Scalar:
+def trusted(distance: Scalar, problem: Problem, norm: Norm) -> Scalar:
     """A linear estimate of a distance, capped: where the gradient all but vanishes, it is wild."""
-    return jnp.minimum(distance, TRUSTED_SHARE * norm.diameter(image.size))
+    return jnp.minimum(
+        distance, TRUSTED_SHARE * regions.diameter(problem.mask, problem.image, norm)
+    )
 
 
-def any_direction(key: jax.Array, gradient: Image) -> Image:
-    """`gradient` at unit L2 length or, if it is zero, a random direction."""
-    return normalize(jnp.where(gradient.any(), gradient, uniform(key, gradient.shape) - 0.5))
+def any_direction(key: jax.Array, gradient: Image, region: regions.Region) -> Image:
+    """`gradient` at unit L2 length or, if it is zero, a random direction in the region."""
+    random = regions.within(region, uniform(key, gradient.shape) - 0.5)
+    return normalize(jnp.where(gradient.any(), gradient, random))
 
 
 def cosine(first: Scalar | float, last: Scalar | float, progress: Scalar) -> Scalar:

@@ -1,25 +1,9 @@
-"""Thresholds found by bisection, which is far cheaper than sorting an image's values."""
-
-from collections.abc import Callable
+"""The largest of an image's values, found without sorting them."""
 
 import jax
 import jax.numpy as jnp
 
-from jaxtilt.core.devices import on_cpu
-
-HALVINGS = 18
-
-
-def bisect(holds: Callable[[jax.Array], jax.Array], top: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Close bounds on the threshold, between 0 and `top`, above which `holds` turns false."""
-
-    def halve(_: int, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        low, high = bounds
-        middle = (low + high) / 2
-        below = holds(middle)
-        return jnp.where(below, middle, low), jnp.where(below, high, middle)
-
-    return jax.lax.fori_loop(0, HALVINGS, halve, (jnp.zeros_like(top), top), unroll=not on_cpu())
+from jaxtilt.norms.thresholds import bisect
 
 
 def untied(scores: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ from jaxtilt.attacks.methods.carlini_wagner import tanh_adam
 from jaxtilt.attacks.methods.carlini_wagner.tanh_adam import Descent
 from jaxtilt.attacks.methods.carlini_wagner.warm import by_unit, published_norm
 from jaxtilt.attacks.protocol import UNCAPPED, Attack, Probe, Problem
+from jaxtilt.attacks.steps import regions
 from jaxtilt.checks import integer, number
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
 from jaxtilt.norms import Norm
@@ -153,7 +154,7 @@ class _Tightening:
 
     def init(self, key: Key, problem: Problem) -> _Limits:
         x, zero = problem.image, jnp.int32(0)
-        free = jnp.ones(by_unit(x, self.per_pixel).shape, bool)
+        free = by_unit(regions.within(problem.mask, jnp.ones_like(x)), self.per_pixel) > 0
         return _Limits(x, tanh_adam.begin(x), zero, zero, jnp.float32(1), free)
 
     def step(self, key: Key, problem: Problem, state: _Limits) -> tuple[_Limits, Probe, Flag]:

@@ -10,6 +10,7 @@ from flax import struct
 from jaxtilt.attacks.methods.carlini_wagner import tanh_adam
 from jaxtilt.attacks.methods.carlini_wagner.tanh_adam import Descent
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
+from jaxtilt.attacks.steps import regions
 from jaxtilt.attacks.steps.directions import cosine, trusted
 from jaxtilt.checks import integer, one_of
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
@@ -96,7 +97,7 @@ def _view(problem: Problem, image: Image, norm: ConvexNorm, free: jax.Array | bo
     probe = problem.probe(problem.goal.surplus, image)
     surplus, gradient = problem.surplus(probe.logits), jnp.where(free, probe.gradient, 0)
     slope = jnp.sum(gradient * norm.steepest(unblocked(gradient, problem.image), problem.image))
-    ahead = jnp.where((slope > 0) & (surplus < 0), trusted(-surplus / slope, image, norm), 0)
+    ahead = jnp.where((slope > 0) & (surplus < 0), trusted(-surplus / slope, problem, norm), 0)
     return _View(probe, gradient, surplus > 0, slope, ahead)
 
 
@@ -128,7 +129,7 @@ class _L2:
         age, left, done = _anneal(state, view, self.steps)
         c = jnp.clip(state.searched * jnp.where(view.met, 1 / 1.1, 1.1), 1, 100)
         reach = L2.length(delta) + jnp.where(age > 0, 0, view.ahead)
-        size = 1.5 * left * reach / delta.size**0.5
+        size = 1.5 * left * reach / regions.size(problem.mask, delta) ** 0.5
         descent = tanh_adam.stride(state.descent, view.descent(delta, reach, c), size)
         return _State(tanh_adam.pixels(descent.w, problem.image), descent, c, age), view.probe, done
 
@@ -183,7 +184,7 @@ class _L0:
         x, zero = problem.image, jnp.int32(0)
         descent, units = tanh_adam.begin(x), by_unit(x, self.per_pixel).shape
         latest = _Success(descent.w, jnp.zeros(units, jnp.int32), zero)
-        free = jnp.ones(x.shape, bool)
+        free = regions.within(problem.mask, jnp.ones(x.shape, bool))
         return _Sparse(x, descent, jnp.float32(2), free, latest, jnp.int32(x.size), zero, zero)
 
     def step(self, key: Key, problem: Problem, state: _Sparse) -> tuple[_Sparse, Probe, Flag]:

@@ -11,32 +11,31 @@ from jaxtilt.attacks.methods.minimum_norm.iterates import (
     signed_power,
 )
 from jaxtilt.attacks.methods.minimum_norm.targets import first_share
+from jaxtilt.attacks.steps import regions
 from jaxtilt.attacks.steps.margins import TINY
 from jaxtilt.core.shapes import Image, Scalar
 from jaxtilt.norms import ConvexNorm, normalize
 from jaxtilt.norms.l2 import L2
 from jaxtilt.norms.linf import LINF
-from jaxtilt.norms.vectors import unblocked
+from jaxtilt.norms.vectors import unblocked, usable
 
 
 def step(
     norm: ConvexNorm, last: Iterate, local: Linearisation, schedule: Schedule, known: Situation
 ) -> Iterate:
     """The next point, ``origin + radius * direction``."""
-    # A value that starts at its bound can only leave it, and come back.
-    returning = jnp.sign(local.gradient) * last.direction < 0
-    gradient = jnp.where(returning, local.gradient, unblocked(local.gradient, known.origin))
+    gradient = usable(local.gradient, last.direction, known.origin)
     direction = _turned(norm, last.direction, gradient, schedule, known)
 
     reached = known.origin + last.radius * direction
     inside = (reached >= 0) & (reached <= 1)
     slope = jnp.maximum(jnp.sum(jnp.where(inside, gradient * direction, 0)), TINY)
 
-    diameter = norm.diameter(known.origin.size)
+    diameter = regions.diameter(known.region, known.origin, norm)
     longest_first = (c.FIRST_RADIUS_IN_LINF if norm is LINF else c.FIRST_RADIUS) * diameter
     share = first_share(norm) if known.targeted else 1
     first = jnp.minimum(share * known.gap / slope, longest_first)
-    later = _trusted(last.radius - local.margin / slope, last.radius, schedule, known)
+    later = trusted_radius(last.radius - local.margin / slope, last.radius, schedule, known)
     radius = jnp.where(last.radius == 0, first, jnp.minimum(later, c.LARGEST_RADIUS * diameter))
     return Iterate(known.origin + radius * direction, direction, radius)
 
@@ -50,7 +49,9 @@ def _turned(
     turn = temperature if known.targeted else c.SHARP_TURN * temperature**2
     if norm is LINF:
         pull = signed_power(gradient, c.LINF_EXPONENT)
-        rate = (turn / 2 + c.LEAST_TURN) / jnp.maximum(jnp.abs(pull).mean(), TINY)
+        rate = (turn / 2 + c.LEAST_TURN) / jnp.maximum(
+            regions.mean(known.region, jnp.abs(pull)), TINY
+        )
         return unblocked(jnp.clip(direction + rate * pull, -1, 1), known.origin)
 
     # Only where the first round did not suffice do many rivals have to be satisfied at once.
@@ -66,7 +67,7 @@ def _turned(
     return turned / jnp.maximum(norm.length(turned), TINY)
 
 
-def _trusted(newton: Scalar, radius: Scalar, schedule: Schedule, known: Situation) -> Scalar:
+def trusted_radius(newton: Scalar, radius: Scalar, schedule: Schedule, known: Situation) -> Scalar:
     """Newton's radius, moved just beyond the boundary and kept within a factor of the last."""
     # A round that is over without a success aims ever further.
     beyond = newton * (1 + c.OVERSHOOT * (1 + schedule.overtime) ** 2)

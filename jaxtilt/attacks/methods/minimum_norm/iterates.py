@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from jaxtilt.attacks.steps.regions import Region
 from jaxtilt.core.shapes import Count, Flag, Image, Scalar
 
 # The smallest normal float32, near enough.
@@ -14,7 +15,7 @@ class Iterate(NamedTuple):
     """A point, and how it was made.
 
     Attributes:
-        image: ``clip(origin + radius * direction)`` in a convex norm.
+        image: ``clip(origin + radius * direction)`` in L2 and L∞.
         direction: a running mean of gradients.
         radius: 0 at the start of a round. In L0 it is a count of values.
     """
@@ -62,6 +63,7 @@ class Situation(NamedTuple):
 
     Attributes:
         origin: the clean image.
+        region: the values that may change.
         gap: the margin that the clean image lacks.
         targeted: whether the goal is one class, and not the nearest.
         best: the smallest distance so far; infinite before the first success.
@@ -71,6 +73,7 @@ class Situation(NamedTuple):
     """
 
     origin: Image
+    region: Region
     gap: Scalar
     targeted: bool
     best: Scalar

@@ -8,7 +8,7 @@ import optax
 from flax import struct
 
 from jaxtilt.attacks.methods.minimum_norm import constants as c
-from jaxtilt.attacks.methods.minimum_norm import convex, margin, sparse
+from jaxtilt.attacks.methods.minimum_norm import convex, l1, margin, sparse
 from jaxtilt.attacks.methods.minimum_norm.iterates import (
     Iterate,
     Linearisation,
@@ -17,12 +17,14 @@ from jaxtilt.attacks.methods.minimum_norm.iterates import (
 )
 from jaxtilt.attacks.methods.minimum_norm.targets import Pursuit
 from jaxtilt.attacks.protocol import MOST_EFFORT, Attack, Probe, Problem
+from jaxtilt.attacks.steps import regions
 from jaxtilt.attacks.steps.directions import inset
 from jaxtilt.attacks.steps.margins import soft_margin
 from jaxtilt.checks import integer
 from jaxtilt.core.noise import uniform
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
 from jaxtilt.norms import ConvexNorm, Norm, as_norm, normalize
+from jaxtilt.norms.l1 import L1
 
 
 def minimum_norm(norm: str = "l2", *, effort: int = 1) -> Attack:
@@ -32,12 +34,13 @@ def minimum_norm(norm: str = "l2", *, effort: int = 1) -> Attack:
     turns ever more slowly over a round. The radius r follows Newton's method to the boundary,
     ``r ← r - m / ⟨∇m, u⟩``. Only ratios are used, so the scale of the logits does not matter, and
     nor does the distance of the boundary. In L0 the values with the most to gain go to 0 or 1.
+    In L1 the point climbs on the sphere of radius r, by exact projections inside the box.
 
     A round that finds nothing is tried again, and one that has not converged is followed up. The
     manual's page on the minimum-norm search has the equations.
 
     Args:
-        norm: "l0", which counts values, "l2" or "linf".
+        norm: "l0", which counts values, "l1", "l2" or "linf".
         effort: about how many times the default cost to spend. Above 1, further rounds aim at the
             other likely classes from random starts, and a long last one refines the best result.
 
@@ -140,7 +143,7 @@ class _Search:
         noise = uniform(key, problem.image.shape)
         gap = jnp.abs(problem.goal.surplus(problem.logits))
 
-        probe, local = _linearise(problem, state, schedule, gap, noise)
+        probe, local = _linearise(self.norm, problem, state, schedule, gap, noise)
         state = self._remember(problem, state, probe)
         limit = jnp.float32(jnp.inf)
         if problem.goal.targeted and self.is_convex:
@@ -149,6 +152,7 @@ class _Search:
             limit = _radius_limit(state, schedule)
         known = Situation(
             origin=problem.image,
+            region=problem.mask,
             gap=gap,
             targeted=problem.goal.targeted,
             best=state.best_distance,
@@ -156,7 +160,9 @@ class _Search:
             sparsity=jnp.where(problem.count == 0, _sparsity(local.gradient), state.sparsity),
             noise=noise,
         )
-        if isinstance(self.norm, ConvexNorm):
+        if self.norm is L1:
+            following = l1.step(state.last, local, schedule, known)
+        elif isinstance(self.norm, ConvexNorm):
             following = convex.step(self.norm, state.last, local, schedule, known)
         else:
             following = sparse.step(state.last, local, schedule, known)
@@ -201,7 +207,8 @@ class _Search:
 
     def _is_last(self, state: _State, stalled: Flag, targeted: bool) -> Flag:
         """Whether the round that is over ends the search."""
-        share = c.CONVERGED + (c.CONVERGED_IF_SPARSE - c.CONVERGED) * state.sparsity
+        usual = c.L1_CONVERGED if self.norm is L1 else c.CONVERGED
+        share = usual + (c.CONVERGED_IF_SPARSE - usual) * state.sparsity
         share = jnp.minimum(share, c.CONVERGED_IF_TARGETED) if targeted else share
         converged = state.best_distance > share * state.round.late_distance
         if targeted:
@@ -220,9 +227,10 @@ class _Search:
         """
         start = known.origin
         if self.is_convex:
-            far = c.RESTART_DISTANCE * self.norm.diameter(start.size)
-            offset = known.noise - 0.5
-            start += offset * jnp.where(state.found, known.best, far) / self.norm.length(offset)
+            far = c.RESTART_DISTANCE * regions.diameter(known.region, start, self.norm)
+            length = self.norm.length(known.noise - 0.5)
+            offset = regions.gathered(known.region, known.noise - 0.5, self.norm)
+            start += offset * jnp.where(state.found, known.best, far) / length
         number = state.round.number + 1
         refining = state.found & (number >= self.effort) & ~stalled
         first = optax.tree.where(refining, state.best, Iterate.at(start))
@@ -256,15 +264,19 @@ def _radius_limit(state: _State, schedule: Schedule) -> Scalar:
 
 
 def _linearise(
-    problem: Problem, state: _State, schedule: Schedule, gap: Scalar, noise: Image
+    norm: Norm, problem: Problem, state: _State, schedule: Schedule, gap: Scalar, noise: Image
 ) -> tuple[Probe, Linearisation]:
     among = margin.contenders(problem, jnp.where(state.round.refining, 0, schedule.round))
     softness = gap * margin.blend(problem.goal.targeted, schedule.temperature, state.sparsity)
+    usual, more = c.WIDTH, c.MORE_WIDTH_IF_SPARSE
+    if norm is L1:
+        usual, more = c.L1_WIDTH, c.L1_MORE_WIDTH_IF_SPARSE
     # The first gradient is the true one, from which the sparsity is read.
-    hottest = jnp.where(problem.count > 0, c.WIDTH + c.MORE_WIDTH_IF_SPARSE * state.sparsity, 0)
+    hottest = jnp.where(problem.count > 0, usual + more * state.sparsity, 0)
     function = partial(soft_margin, problem, among, softness)
     probe = problem.probe(function, state.image, hottest * schedule.temperature**2)
-    gradient = jnp.where(probe.gradient.any(), probe.gradient, c.NUDGE * (noise - 0.5))
+    nudge = regions.within(problem.mask, c.NUDGE * (noise - 0.5))
+    gradient = jnp.where(probe.gradient.any(), probe.gradient, nudge)
     return probe, Linearisation(margin.margin(problem, among, probe.logits), gradient)
 
 

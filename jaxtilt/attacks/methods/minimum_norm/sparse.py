@@ -11,6 +11,7 @@ from jaxtilt.attacks.methods.minimum_norm.iterates import (
     Situation,
     signed_power,
 )
+from jaxtilt.attacks.steps import regions
 from jaxtilt.attacks.steps.margins import TINY
 from jaxtilt.attacks.steps.thresholds import largest
 from jaxtilt.core.shapes import Image, Scalar
@@ -61,4 +62,4 @@ def _count(last: Iterate, local: Linearisation, known: Situation) -> Scalar:
     after_failure = jnp.where(starting, jnp.inf, last.radius + 1)
     fewer = jnp.where(won, jnp.floor(last.radius * needed), after_failure)
     count = jnp.where(known.found, jnp.minimum(fewer, known.best - 1), more)
-    return jnp.clip(count, 1, origin.size)
+    return jnp.clip(count, 1, regions.size(known.region, origin))

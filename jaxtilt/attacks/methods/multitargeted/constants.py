@@ -22,6 +22,10 @@ BLEND, LEAST_BLEND = 0.05, 1e-4
 # In every other run this share of the values is drawn afresh, down to the next temperature.
 REDRAWN, COLDEST_REDRAW = 0.2, 0.3
 
+# In L1 the steepest value's step is in units of the most that one value can change. At temperature
+# 1 each value's step varies at random by this share.
+L1_STRIDE, L1_LAST_STRIDE, L1_MOMENTUM, JITTER = 4.0, 0.02, 0.25, 0.3
+
 # Starts. Of this many runs towards the leading class, one starts at random, one polishes the best
 # point, and the others repaint a square of it.
 CYCLE = 5

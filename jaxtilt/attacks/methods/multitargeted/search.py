@@ -10,14 +10,17 @@ from flax import struct
 from jaxtilt.attacks.methods.multitargeted import constants as c
 from jaxtilt.attacks.methods.multitargeted.evidence import Evidence, entry, leads
 from jaxtilt.attacks.protocol import MOST_EFFORT, Attack, Distance, Probe, Problem, distance_setting
+from jaxtilt.attacks.steps import regions, sparse_ascent, starts
 from jaxtilt.attacks.steps.directions import inset
 from jaxtilt.attacks.steps.margins import TINY, soft_margin
 from jaxtilt.attacks.steps.windows import picture, window
 from jaxtilt.checks import integer
 from jaxtilt.core import noise
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
-from jaxtilt.norms import ConvexNorm, as_convex_norm
+from jaxtilt.norms import ConvexNorm, as_convex_norm, normalize
+from jaxtilt.norms.l1 import L1
 from jaxtilt.norms.linf import LINF
+from jaxtilt.norms.vectors import usable
 
 GOLDEN_RATIO = 1.618034
 _RANDOM, _POLISHING = 0, 1
@@ -39,7 +42,7 @@ def multitargeted(epsilon: Distance, norm: str = "linf", *, effort: int = 1) -> 
 
     Args:
         epsilon: the ball's radius, in pixel units; or one for each image.
-        norm: "linf" or "l2".
+        norm: "linf", "l2" or "l1".
         effort: about how many times the default cost to spend.
 
     >>> import jax, jaxtilt as jt
@@ -107,14 +110,14 @@ class _Search:
         evidence = state.evidence._replace(leads=jnp.fmax(state.evidence.leads, here))
         run = run._replace(result=jnp.fmax(run.result, entry(here, run.target)))
 
-        pull = self._pull(probe.gradient, state.image)
-        momentum = c.MOMENTUM * state.momentum + (1 - c.MOMENTUM) * pull
-        stride = c.STRIDE * (run.temperature**2 + c.LAST_STRIDE * run.hottest)
-        image = state.image + problem.epsilon * stride * momentum
+        if self.norm is L1:
+            image, momentum = _climb_in_l1(key, problem, state, probe.gradient)
+        else:
+            image, momentum = self._climb(problem, state, probe.gradient)
         run = run._replace(step=run.step + 1)
 
         point_key, redraw_key, square_key = (noise.derived_key(key, 0, use) for use in range(3))
-        anywhere = problem.image + problem.epsilon * self._scatter(point_key, image.shape)
+        anywhere = self._scatter(point_key, problem)
         redrawing = (run.number > 0) & (run.number % 2 == 0) & (run.temperature > c.COLDEST_REDRAW)
         share = jnp.where(redrawing, c.REDRAWN * run.temperature, 0)
         image = jnp.where(noise.uniform(redraw_key, image.shape) < share, anywhere, image)
@@ -134,26 +137,51 @@ class _Search:
         last = done | (problem.count + 1 >= problem.steps)
         return state._replace(image=jnp.where(last, best, state.image)), probe, done
 
-    def _pull(self, gradient: Image, image: Image) -> Image:
+    def _climb(self, problem: Problem, state: _State, gradient: Image) -> tuple[Image, Image]:
+        """The next point of the run, and its momentum."""
+        pull, run = self._pull(gradient, state.image, problem.mask), state.run
+        momentum = c.MOMENTUM * state.momentum + (1 - c.MOMENTUM) * pull
+        stride = c.STRIDE * (run.temperature**2 + c.LAST_STRIDE * run.hottest)
+        return state.image + problem.epsilon * stride * momentum, momentum
+
+    def _pull(self, gradient: Image, image: Image, region: regions.Region) -> Image:
         """In L∞ the sign alone would move a value that hardly matters as far as any other."""
         steepest = self.norm.steepest(gradient, image)
         if self.norm is not LINF:
             return steepest
         roots = jnp.sqrt(jnp.abs(gradient))
-        return steepest * (1 + roots / (roots.mean() + TINY)) / 2
+        return steepest * (1 + roots / (regions.mean(region, roots) + TINY)) / 2
 
-    def _scatter(self, key: Key, shape: tuple[int, ...]) -> Image:
-        """A random point in the unit ball: in a cube whose corners lie on its sphere."""
-        return (2 * noise.uniform(key, shape) - 1) / self.norm.length(jnp.ones(shape, jnp.float32))
+    def _scatter(self, key: Key, problem: Problem) -> Image:
+        """A random point in a cube whose corners lie on the ball's sphere; in L1, a sparse one."""
+        origin = problem.image
+        if self.norm is L1:
+            return starts.random_start(key, problem, L1, problem.epsilon)
+        corner = self.norm.length(regions.within(problem.mask, jnp.ones_like(origin)))
+        offset = (2 * noise.uniform(key, origin.shape) - 1) / jnp.maximum(corner, 1)
+        return origin + problem.epsilon * offset
 
     def _repainted(self, key: Key, problem: Problem, best: Image) -> Image:
         """`best`, with a random square made as bright or as dark as ε allows."""
         draws, (smallest, largest) = noise.uniform(key, (4,)), c.REPAINTED_AREAS
         shape = picture(best).shape
-        square = window(draws[:2], shape, smallest + (largest - smallest) * draws[2])
+        square = window(draws[:2], shape, smallest + (largest - smallest) * draws[2], problem.mask)
         inside = jnp.broadcast_to(square.mask(), shape).reshape(best.shape)
+        inside = regions.within(problem.mask, inside)
         height = problem.epsilon / self.norm.length(inside.astype(jnp.float32))
         return jnp.where(inside, problem.image + jnp.where(draws[3] < 0.5, -height, height), best)
+
+
+def _climb_in_l1(key: Key, problem: Problem, state: _State, gradient: Image) -> tuple[Image, Image]:
+    """The next point of the run, and its momentum."""
+    origin, temperature = problem.image, state.run.temperature
+    # The first point is just off the clean image, which gives no value a way back.
+    gradient = usable(gradient, jnp.where(problem.count == 0, 0, state.image - origin), origin)
+    momentum = c.L1_MOMENTUM * state.momentum + (1 - c.L1_MOMENTUM) * normalize(gradient)
+    caution = sparse_ascent.agreement(gradient, state.momentum)
+    stride = caution * c.L1_STRIDE * (temperature**2 + c.L1_LAST_STRIDE * state.run.hottest)
+    shaken = momentum * (1 + c.JITTER * temperature * (2 * noise.uniform(key, origin.shape) - 1))
+    return sparse_ascent.ahead(state.image, origin, shaken, stride, problem.epsilon), momentum
 
 
 def _probe(problem: Problem, state: _State) -> Probe:
