@@ -9,6 +9,7 @@ nav:
       - command.md
       - sweeps.md
       - attacks.md
+      - threat_models.md
       - tilting.md
       - auditing.md
       - training.md

@@ -50,7 +50,8 @@ def audit_model(
     More and more components are projected out of the images, starting with those that the model
     feels most and the data use least. Each trial moves the linearised boundary away from the median
     image, by some factor more than a random choice would, and keeps some share of the variance of
-    the model's margins. The score is the largest factor times the square of that share.
+    the model's margins. The score is the largest factor times the square of that share. Gradients
+    are taken up to a grey level from each image, as a ReLU behind a black pixel has none there.
 
     With a basis of few images, the model passes only if removing every component that the basis has
     not seen would barely move the boundary. If it would, or if the score is only just above the

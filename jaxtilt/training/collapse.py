@@ -2,6 +2,7 @@
 
 A batch transform asks for the check by having a `check` attribute. `epochs` then holds a few images
 back and attacks them after each epoch, and `Fallback` keeps the weights that stood up best.
+A set too small to spare `FEWEST_IMAGES` is checked on images that it trains on.
 """
 
 import warnings

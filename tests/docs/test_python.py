@@ -40,6 +40,11 @@ CLAIMS = {
         "not diagnosis.masked and countered.success.all()",
         "(jt.predict(classifier, outcome.images).argmax(1) == (labels + 1) % 10).mean() > 0.9",
     ],
+    "threat_models.md": [
+        "scored.queries.max() <= 1000 and labelled.queries.max() <= 1000",
+        "np.median(scored.distance) < np.median(labelled.distance) < np.inf",
+        "patched.success.any() and (patched.images == images / np.float32(255))[:, ~patch].all()",
+    ],
     "tilting.md": [
         "best.k > 40",
         "abs(shown - secret / 255).mean() < 0.05 < abs(hidden - secret / 255).mean()",

@@ -30,6 +30,20 @@ _HINTS = 5
 def load_results(path: str | os.PathLike[str]) -> Result:
     """Opens a finished run or sweep. It runs nothing, and unpickles nothing.
 
+    The keys of results.json are:
+
+    - ``format``, ``versions``, ``device``, ``seconds``: 2, and what ran where and for how long.
+    - ``experiment``, ``overrides``, ``config``: what was typed, and every setting.
+    - ``data_fingerprint``, ``training_fingerprint``, ``inputs``: hashes of the test split, the
+      training split and each file given.
+    - ``title``, ``summary``, ``threat_model``: the report's text.
+    - ``rows``, ``columns``: the table, and what its columns mean. Shares are fractions, and
+      infinity is ``"inf"``.
+    - ``published``: the source's figures, where the settings match.
+    - ``jobs``, ``failures``: a sweep's finished jobs, and the others with their errors.
+    - ``figures``: what each figure shows. Its arrays are in figures.npz.
+    - ``reused``, ``files``: what came from the cache, and what was written.
+
     Args:
       path: the run's folder, or a file in it such as results.json.
 

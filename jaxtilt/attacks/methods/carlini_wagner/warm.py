@@ -39,7 +39,8 @@ def carlini_wagner(norm: str = "l2", *, steps: int = 100, per_pixel: bool = Fals
     - L∞: D is ``Σ max(|δ_i| - τ, 0)``. At a small c it amounts to the bound ``|δ_i| ≤ τ``, which is
       imposed directly. τ falls after each step that succeeds, and rises after each that fails.
     - L0: D is ``‖δ‖²``. After each success, the fifth of the changed values that matter least is
-      restored and frozen. Where that cannot be made up for, it tries half as many.
+      restored and frozen. Where that cannot be made up for, it tries half as many. This form
+      is weak on adversarially trained models.
 
     Carlini and Wagner, "Towards Evaluating the Robustness of Neural Networks" (2017).
 
