@@ -43,6 +43,7 @@ _OVERRIDES = {
     "paper/cifar10_steganogram": f"{LINEAR} tilt.d=[0,16]",
     "audit": f"{QUICK_MLP} attack_images=0",
     "evaluate": f"{LINEAR} attack.images=16 attack.norm=l2",
+    "access": f"{QUICK_MLP} attack.images=4 attack.queries=100 attack.flat=64",
     "attack_comparison": f"{PAIRS} attack.methods=[cw_l2,deepfool]",
     "paper/mnist_attack_comparison": f"{PAIRS} attack.methods=[cw_l2,cw_l2_literal]",
     "paper/cifar10_attack_comparison": f"{PAIRS} attack.methods=[cw_l2,deepfool]",

@@ -58,7 +58,7 @@ def external(
     classes = None if classes is None else static_integer("classes", classes, 2)
     if one_of("output", output, OUTPUTS) == "labels" and (classes is None or vjp is not None):
         raise ValueError('output="labels" needs the number of classes, and takes no vjp')
-    return _External(fn, output, classes, vjp)
+    return External(fn, output, classes, vjp)
 
 
 def images_sent() -> int:
@@ -68,8 +68,8 @@ def images_sent() -> int:
 
 @jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
-class _External:
-    """`rows` holds the shape of one image's output, for each shape of image that was seen."""
+class External:
+    """Made by `external`. `rows` holds the shape of an output, for each shape of image seen."""
 
     fn: Callable[[Batch], ArrayLike]
     output: str
@@ -107,8 +107,7 @@ class _External:
         if self.classes is not None and self.classes > 2:
             return (self.classes,)
         if shape not in self.rows:
-            grey = np.full((1, *shape), 0.5, np.float32)
-            self.rows[shape] = (self._ask(grey).shape[1],)
+            self._ask(np.full((1, *shape), 0.5, np.float32))
         return self.rows[shape]
 
     def _ask(self, batch: Batch) -> np.ndarray:
@@ -132,6 +131,7 @@ class _External:
             raise ValueError(f"fn gives {answer.shape[1]} scores, but classes is {self.classes}")
         if self.output == "probabilities" and ((answer < 0) | (answer > 1 + ROUNDING)).any():
             raise ValueError('fn returns values outside [0, 1]; for logits, use output="logits"')
+        self.rows[batch.shape[1:]] = answer.shape[1:]
         return answer.astype(np.float32)
 
     def _forward(self, shape: tuple[int, ...], images: np.ndarray) -> np.ndarray:
@@ -168,8 +168,8 @@ def _plain(images: np.ndarray, shape: tuple[int, ...]) -> Batch:
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _differentiable(model: _External, images: Images) -> jax.Array:
+def _differentiable(model: External, images: Images) -> jax.Array:
     return model.call(images)
 
 
-_differentiable.defvjp(lambda model, images: (model.call(images), images), _External.pull_back)
+_differentiable.defvjp(lambda model, images: (model.call(images), images), External.pull_back)

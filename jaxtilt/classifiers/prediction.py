@@ -11,10 +11,11 @@ from jaxtyping import Bool, Float
 from jaxtilt.checks import number, traced, tracing
 from jaxtilt.classifiers import programs
 from jaxtilt.classifiers.adapters import Classifier, as_classifier, scaled
+from jaxtilt.classifiers.external import External
 from jaxtilt.classifiers.outputs import PROBABILITIES, are_finite, are_probabilities, check_finite
 from jaxtilt.classifiers.snapshots import Snapshot, is_random, logits, snapshot
 from jaxtilt.core import budgets, jaxprs
-from jaxtilt.core.batching import filled_size, map_batches
+from jaxtilt.core.batching import chunk_size, filled_size, map_batches
 from jaxtilt.core.images import Array, as_float, checked
 from jaxtilt.core.labels import check_classes, labelled
 from jaxtilt.core.shapes import (
@@ -44,6 +45,11 @@ def predict(
     if tracing():
         with jax.default_matmul_precision("highest"):
             return logits(as_classifier(classifier), as_float(images), key)
+    if isinstance(classifier, External):
+        # Tracing it would cost a query, to learn the number of classes.
+        size = min(chunk_size(images), budgets.BATCH_IMAGES.here)
+        starts = range(0, len(images), size)
+        return np.concatenate([logits(classifier, images[i : i + size]) for i in starts])
     size = 2 * SMALLEST_BATCH
     if len(images) > size:
         size = batch_size(classifier, images, gradients=False, key=key)

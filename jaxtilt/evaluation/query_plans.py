@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxtilt.attacks import Status, from_scores, square
+from jaxtilt.attacks import Status, from_labels, from_scores, square
 from jaxtilt.classifiers.access import Access
 from jaxtilt.evaluation.plans import Stage, Standing
 from jaxtilt.norms.linf import LINF
@@ -35,8 +35,9 @@ def query_plan(
         yield Stage("slopes from scores", from_scores(norm, queries), rows, black_box=True)
         # Scores that are rounded, or that saturate, may not move at all.
         rows = standing().failed & (standing().total.status == Status.GAVE_UP)
-    if access == Access.LABELS and not standing().total.steps.any():
-        raise ValueError("the classifier gives only labels, and every attack needs scores")
+    if rows.any():
+        method = from_labels(norm, budget)
+        yield Stage("search by labels", method, rows, black_box=True, start=starts())
     if access == Access.SCORES and norm == LINF.name:
         yield from _squares(epsilon, budget, standing)
 

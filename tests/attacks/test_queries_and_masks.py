@@ -83,9 +83,10 @@ def test_a_cap_holds_and_the_count_is_the_services_own(wrap, method):
         assert (outcome.queries[~outcome.success] == cap).all()
 
 
-def test_predict_sends_no_padding():
+@pytest.mark.parametrize("wrap", [jt.external, own_callback])
+def test_predict_sends_only_the_images(wrap):
     service = Service()
-    logits = jt.predict(jt.external(service, classes=3), IMAGES)
+    logits = jt.predict(wrap(service), IMAGES)
     np.testing.assert_array_equal(service.seen, PIXELS)
     np.testing.assert_allclose(logits, linear(PIXELS), atol=1e-6)
 
