@@ -121,8 +121,8 @@ def run(config: Config) -> Result:
         title=f"Who can exploit a tilt of the {config.model.name} model on {dataset.name}",
         summary=f"At k={config.tilt.k:g} and d={config.tilt.d} the accuracy goes from "
         f"{right[0].mean():.1%} to {right[1].mean():.1%}. " + _finding(rows, len(chosen)),
-        threat_model="One party tilts the model. Another, who knows neither the tilted weights nor "
-        "whether there is a tilt, perturbs one image within [0, 1] until any wrong class wins.",
+        threat_model="One party tilts the model. Another has only the access that a row names, and "
+        "perturbs one image within [0, 1] until any wrong class wins.",
         rows=rows,
         labels=["access", "basis"],
         metrics=["gain"],
