@@ -44,6 +44,7 @@ _OVERRIDES = {
     "audit": f"{QUICK_MLP} attack_images=0",
     "evaluate": f"{LINEAR} attack.images=16 attack.norm=l2",
     "access": f"{QUICK_MLP} attack.images=4 attack.queries=100 attack.flat=64",
+    "transfer": f"{LINEAR} attack.images=16 attack.epsilon=0.2 attack.method=mi_fgsm",
     "attack_comparison": f"{PAIRS} attack.methods=[cw_l2,deepfool]",
     "paper/mnist_attack_comparison": f"{PAIRS} attack.methods=[cw_l2,cw_l2_literal]",
     "paper/cifar10_attack_comparison": f"{PAIRS} attack.methods=[cw_l2,deepfool]",

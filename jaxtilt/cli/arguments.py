@@ -17,9 +17,9 @@ from jaxtilt.cli.schema import TARGET
 
 _ASSIGNMENT = re.compile(r"\+{0,2}([\w.]+)=(.*)", re.DOTALL)
 _PATH_KEY = re.compile(
-    r"out|tensorboard|runs|checkpoint|cover|secret|picture|save_as|key|.+\.(path|dir|labels)"
+    r"out|tensorboard|runs|checkpoints?|cover|secret|picture|save_as|key|.+\.(path|dir|labels)"
 )
-_PATH_LISTS = ("checkpoint", "runs")
+_PATH_LISTS = ("checkpoint", "checkpoints", "runs")
 _QUOTED = r""""(?:\\.|[^\\"])*"|'(?:\\.|[^\\'])*'"""
 _LISTED = re.compile(rf"\s*({_QUOTED}|[^,]+?)\s*(?:,|$)", re.DOTALL)
 _FLAGS_WITH_A_NAME = ("--config-name", "-cn", "--config-dir", "-cd", "--config-path", "-cp")

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ from jaxtilt.evaluation.query_plans import FEWEST_QUERIES
 from jaxtilt.experiments.common.dataset import SharedData
 from jaxtilt.experiments.common.effort import Effort
 from jaxtilt.experiments.common.picture_files import read_mask
-from jaxtilt.experiments.common.settings import distinct, each
+from jaxtilt.experiments.common.settings import distinct, each, fraction
 from jaxtilt.experiments.common.subject import Subject, SubjectSettings
 from jaxtilt.experiments.common.trained import reused
 from jaxtilt.experiments.figures import evaluate as figures
@@ -114,12 +113,7 @@ class EvaluationConfig:
     @property
     def radii(self) -> list[float]:
         """`epsilon` as numbers."""
-        try:
-            return [float(Fraction(e) if isinstance(e, str) else e) for e in self.epsilon or ()]
-        except (ValueError, ZeroDivisionError, OverflowError):
-            raise ValueError(
-                f"attack.epsilon takes numbers, or fractions such as 8/255; got {self.epsilon}."
-            ) from None
+        return [fraction("attack.epsilon", value) for value in self.epsilon or ()]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -131,6 +131,11 @@ def repairs(results):
     assert received["suspicious"] and not last["suspicious"] and last["agreement"] > 0.9
 
 
+@runs("transfer")
+def transfers(results):
+    assert len(results["rows"]) == 9 and min(row["fooled"] for row in results["rows"]) > 0.5
+
+
 @runs("evaluate")
 def evaluates(results):
     (row,) = results["rows"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 from jaxtilt.checks import integer
@@ -44,6 +45,18 @@ def distinct(key: str, values: Sequence[Hashable]) -> None:
     _filled(key, values)
     if len(set(values)) < len(values):
         raise ValueError(f"{key} must list its values each once; got {list(values)}.")
+
+
+def fraction(key: str, value: float | str) -> float:
+    """A setting that is a number, or a fraction as text.
+
+    >>> fraction("epsilon", "1/4")
+    0.25
+    """
+    try:
+        return float(Fraction(value) if isinstance(value, str) else value)
+    except (ValueError, ZeroDivisionError, OverflowError):
+        raise ValueError(f"{key} takes numbers, or fractions such as 8/255; got {value}.") from None
 
 
 def _filled(key: str, values: Sequence[Hashable]) -> None:
