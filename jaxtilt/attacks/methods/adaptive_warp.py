@@ -1,6 +1,6 @@
 """The default attack for transfer: as much random warping as the surrogate can follow.
 
-The constants were chosen on training images of MNIST and CIFAR-10.
+The constants were chosen on training images of MNIST and CIFAR-10, and on eight photographs.
 """
 
 from dataclasses import replace
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Distance, Probe, Problem, distance_setting
+from jaxtilt.attacks.steps.regions import within
 from jaxtilt.attacks.steps.surrogates import extent, probe_through
 from jaxtilt.attacks.steps.warps import random_sources, warped
 from jaxtilt.checks import integer
@@ -31,8 +32,8 @@ STRENGTH_PER_CHANGE, WEAKEST = 1.4, 0.2
 MIRROR_TOLERANCE = 0.4
 # The softmax's temperature, as a share of the clean logits' range.
 TEMPERATURE = 0.1
-# The width of a ReLU's smoothed derivative, as a share of its usual input.
-WIDTH = 0.5
+# The width of a ReLU's smoothed derivative, as a share of its layer's mean output.
+WIDTH = 1.0
 # A step's length, as a share of ε.
 STEP = 0.5
 
@@ -99,9 +100,9 @@ class _AdaptiveWarp:
         )
         tolerance, tolerated = _after_trial(problem, state, probe)
         total = state.total + tolerated * normalize(probe.gradient)
-        direction = total if problem.mask is None else jnp.where(problem.mask, total, 0)
+        direction = within(problem.mask, total)
         size = problem.epsilon * jnp.maximum(STEP, 1 / problem.steps)
-        image = state.image + size * self.norm.steepest(direction, state.image)
+        image = state.image + self.norm.stride(direction, state.image, problem.image, size)
         return _State(image, total, tolerance), probe, False
 
 

@@ -74,7 +74,7 @@ class _Momentum:
         size = self.step_size
         if size is None:
             size = problem.epsilon * jnp.maximum(0.25, 1 / self.steps)
-        image = state.image + size * self.norm.steepest(momentum, state.image)
+        image = state.image + self.norm.stride(momentum, state.image, problem.image, size)
         complete = (problem.count + 1) % self.copies == 0
         stepped = _State(
             image=jnp.where(complete, image, state.image),
