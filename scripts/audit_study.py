@@ -2,6 +2,7 @@
 
     python scripts/audit_study.py calibration OUT.csv   # the models that set the thresholds
     python scripts/audit_study.py report OUT.csv        # other seeds, shapes and recipes
+    python scripts/audit_study.py repairs OUT.csv       # the report's repairs, and an oracle's
     python scripts/audit_study.py remedies OUT.csv      # repair against JPEG, noise and fine-tuning
 
 The models learn from 15,000 training images, and the attacker's basis is that of the whole set.
@@ -21,9 +22,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax.tree_util import Partial
+from scipy.ndimage import uniform_filter1d
 
 import jaxtilt as jt
 from jaxtilt import transforms
+from jaxtilt.auditing.neighbours import steadied
 from jaxtilt.classifiers import layers
 from jaxtilt.classifiers.adapters import preprocessed
 from jaxtilt.data import Split
@@ -39,6 +42,8 @@ ATTACKED = 100
 FRAGILE = 3
 # A repair counts if it restores these shares of the distance and of the predictions.
 RESTORED_DISTANCE, RESTORED_ANSWERS = 0.95, 0.99
+# The oracle knows mean energies over this many neighbouring components.
+ORACLE_WIDTH = 9
 REMEDY_SEEDS = (1, 2, 3)
 SGD = partial(Recipe, optimizer="sgd", learning_rate=0.02)
 CONVNET = partial(ModelConfig, name="convnet", repeats=1)
@@ -146,18 +151,32 @@ def repaired(model: jt.Model, bases: dict[str, jt.Basis]) -> Any:
     return jt.as_classifier(model.module, variables)
 
 
-def study(bench: Bench, models: list[Any], repairs: bool) -> Iterator[dict[str, Any]]:
-    """Each model as it is and, if it is an MLP, with the next three tamperings in turn."""
+def subjects(bench: Bench, models: list[Any]) -> Iterator[tuple[dict[str, Any], Any, list[Any]]]:
+    """Each model's label, the model and, if it is an MLP, the next three tamperings in turn."""
     # CIFAR-10 has no pixel that is always dark.
     turns = itertools.cycle([t for t in TAMPERINGS if (bench.name, t[0]) != ("cifar10", "pixel")])
     for number, (config, recipe, seed) in enumerate(models):
-        clean = trained_model(config, recipe, bench.dataset, seed)
         label = {"data": bench.name, "model": f"{config.name} {number}"}
+        tamperings = list(itertools.islice(turns, 3)) if config.name == "mlp" else []
+        yield label, trained_model(config, recipe, bench.dataset, seed), tamperings
+
+
+def repair_columns(
+    bench: Bench, original: dict[str, Any], model: jt.Model, bases: dict[str, jt.Basis]
+) -> dict[str, float]:
+    few, whole = (repaired(model, b) for b in (bases, bases | {"Dense_0": bench.basis}))
+    row = against(original, bench.measure(few), "few_")
+    return row | against(original, bench.measure(whole), "repaired_")
+
+
+def study(bench: Bench, models: list[Any], repairs: bool) -> Iterator[dict[str, Any]]:
+    """Each model as it is, and with its tamperings."""
+    for label, clean, tamperings in subjects(bench, models):
         yield label | {"tampering": "none"} | audits(bench, clean, clean.classifier)[0]
-        if config.name != "mlp":
+        if not tamperings:
             continue
         original = bench.measure(clean.classifier)
-        for kind, k, d in itertools.islice(turns, 3):
+        for kind, k, d in tamperings:
             model = clean if kind == "decoder" else bench.tampered(clean, kind, k, d)
             classifier = model.classifier
             if kind == "decoder":
@@ -165,13 +184,42 @@ def study(bench: Bench, models: list[Any], repairs: bool) -> Iterator[dict[str, 
             row, bases = audits(bench, model, classifier)
             row |= against(original, bench.measure(classifier))
             if repairs and kind != "decoder":
-                row |= against(original, bench.measure(repaired(model, bases)), "few_")
-                whole = repaired(model, bases | {"Dense_0": bench.basis})
-                row |= against(original, bench.measure(whole), "repaired_")
+                row |= repair_columns(bench, original, model, bases)
             if repairs:
                 suspects = jt.audit_model(classifier, bench.probes, bench.basis).suspects
                 guarded = jt.filtered(classifier, bench.basis, suspects)
                 row |= against(original, bench.measure(guarded), "filtered_")
+            yield label | {"tampering": kind, "k": k, "d": d} | row
+
+
+def oracle(clean: jt.Model, model: jt.Model, basis: jt.Basis) -> Any:
+    """The repair by a Wiener filter that is told the true tilt's and the clean weights' energies.
+
+    It knows them along each output direction of the tilt, for every few components of the basis.
+    """
+    before, layer = clean.layer("Dense_0"), model.layer("Dense_0")
+    directions = np.linalg.svd(layer.kernel - before.kernel, full_matrices=False)[2]
+    honest, both = (np.asarray(basis.coordinates(directions @ x.kernel.T)) for x in (before, layer))
+    signal, noise = uniform_filter1d(np.square([honest, both - honest], dtype=float), ORACLE_WIDTH)
+    tilt = basis.combine(both * noise / (signal + noise)).T @ directions
+    mended = layer._replace(kernel=layer.kernel - tilt, bias=layer.bias + basis.mean @ tilt)
+    return jt.as_classifier(model.module, layers.with_layers(model.variables, mended))
+
+
+def repair_study(bench: Bench) -> Iterator[dict[str, Any]]:
+    """The report's fragile models with tampered weights, and the `oracle` in the better basis."""
+    oracle_bases = bench.own_basis, steadied(bench.own_basis)
+    for label, clean, tamperings in subjects(bench, [m for m in REPORT if m[0].name == "mlp"]):
+        original = bench.measure(clean.classifier)
+        for kind, k, d in (tampering for tampering in tamperings if tampering[0] != "decoder"):
+            model = bench.tampered(clean, kind, k, d)
+            row = against(original, bench.measure(model.classifier))
+            if row["distance"] > 1 / FRAGILE:
+                continue
+            row |= repair_columns(bench, original, model, bench.bases(model))
+            if kind != "pixel":
+                answers = [bench.answers(oracle(clean, model, basis)) for basis in oracle_bases]
+                row["oracle_agreement"] = np.mean(answers == original["answers"], axis=1).max()
             yield label | {"tampering": kind, "k": k, "d": d} | row
 
 
@@ -221,6 +269,11 @@ def print_tally(rows: list[dict[str, Any]]) -> None:
             f"{name}: {len(group)} models; flagged by weights {sum(w for w, _ in flags)}, "
             f"by gradients {sum(g for _, g in flags)}, by either {sum(map(any, flags))}"
         )
+    print_restored(fragile)
+
+
+def print_restored(fragile: list[dict[str, Any]]) -> None:
+    """How many of these models each remedy restored, and how many are beyond the oracle."""
     for remedy in ("repaired", "few", "filtered"):
         restored = [
             row[f"{remedy}_distance"] >= RESTORED_DISTANCE
@@ -230,6 +283,8 @@ def print_tally(rows: list[dict[str, Any]]) -> None:
         ]
         if restored:
             print(f"{remedy}: restored {sum(restored)} of {len(restored)} fragile models")
+    if agreements := [row["oracle_agreement"] for row in fragile if "oracle_agreement" in row]:
+        print(f"oracle: too few predictions in {np.less(agreements, RESTORED_ANSWERS).sum()}")
 
 
 def print_spread(rows: list[dict[str, Any]]) -> None:
@@ -243,13 +298,14 @@ def print_spread(rows: list[dict[str, Any]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["calibration", "report", "remedies"])
+    parser.add_argument("part", choices=["calibration", "report", "repairs", "remedies"])
     parser.add_argument("out", type=Path)
     parser.add_argument("--data", nargs="+", default=["mnist", "fashion_mnist", "cifar10"])
     arguments = parser.parse_args()
     part = {
         "calibration": partial(study, models=CALIBRATION, repairs=False),
         "report": partial(study, models=REPORT, repairs=True),
+        "repairs": repair_study,
         "remedies": lambda bench: (row for seed in REMEDY_SEEDS for row in remedies(bench, seed)),
     }[arguments.part]
     rows = []
@@ -257,7 +313,7 @@ def main() -> None:
         print(*(v if isinstance(v, str) else f"{key}={v:.3g}" for key, v in row.items()))
         rows.append(row)
     write_csv(arguments.out, rows)
-    (print_spread if arguments.part == "remedies" else print_tally)(rows)
+    {"repairs": print_restored, "remedies": print_spread}.get(arguments.part, print_tally)(rows)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Auditing and repairing one layer, from its weights and the basis of its input."""
 
 import bisect
+from typing import TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,9 +11,12 @@ from jaxtyping import Float, Int
 from jaxtilt.auditing import findings
 from jaxtilt.auditing.coverage import Coverage
 from jaxtilt.auditing.findings import Audit
+from jaxtilt.auditing.neighbours import steadied
+from jaxtilt.auditing.unmixing import FEWEST_COMPONENTS, Weights, estimate_tilt
 from jaxtilt.classifiers.layers import Layer, Tree, with_layers
 from jaxtilt.core.shapes import PyTree
 from jaxtilt.pca.basis import Basis, matmul
+from jaxtilt.pca.matrices import Mask
 from jaxtilt.tilting.layer import matching_layer
 
 THRESHOLD = 2.0
@@ -19,6 +24,10 @@ THRESHOLD = 2.0
 BANDS = (2, 4, 8, 16, 32)
 NARROWEST_BAND = 16
 POWER_STEPS = 24
+# A repair that expects to miss the honest outputs by less than this share tries no second basis.
+HARMLESS_ERROR = 0.002
+
+Matrix: TypeAlias = Float[jax.Array, "inputs outputs"]
 
 
 def audit(params: PyTree, layer: str, basis: Basis, *, threshold: float = THRESHOLD) -> Audit:
@@ -44,17 +53,14 @@ def audit(params: PyTree, layer: str, basis: Basis, *, threshold: float = THRESH
     threshold = findings.checked_threshold(threshold)
     coverage = Coverage.of(basis)
     found = matching_layer(params, layer, basis)
-    weights = np.asarray(basis.coordinates(found.matrix.astype(jnp.float32).T).T)
+    weights = _in_basis(found.matrix, basis)
     if not np.isfinite(weights).all():
         raise ValueError(f"{layer!r} has NaN or infinite weights")
-    spectrum = np.linalg.norm(weights, axis=1)
     score = _score(weights)
 
     suspects, images_needed = np.zeros(len(weights), bool), None
     if score > threshold:
-        order = findings.removal_order(spectrum, coverage.variances)
-        needed = _fewest_to_remove(weights, order, threshold)
-        suspects = findings.suspects(spectrum, coverage.variances, needed)
+        suspects = _suspects(weights, coverage, threshold)
     elif not coverage.ample:
         seen, unseen = (np.linalg.norm(part, 2) for part in np.split(weights, [coverage.seen]))
         images_needed = coverage.needed_for(len(weights)) if unseen > threshold * seen else None
@@ -62,7 +68,7 @@ def audit(params: PyTree, layer: str, basis: Basis, *, threshold: float = THRESH
     return Audit(
         score=score,
         threshold=threshold,
-        spectrum=spectrum,
+        spectrum=np.linalg.norm(weights, axis=1),
         variances=np.asarray(basis.variances),
         suspects=suspects,
         directions=directions.reshape(-1, *found.kernel.shape[:-1]),
@@ -71,11 +77,16 @@ def audit(params: PyTree, layer: str, basis: Basis, *, threshold: float = THRESH
 
 
 def repair(params: Tree, layer: str, basis: Basis, *, threshold: float = THRESHOLD) -> Tree:
-    """Make a layer ignore the components that `audit` suspects, and keep its mean output.
+    """Subtract the tilt that `audit` finds in a layer, and keep the layer's mean output.
 
-    With the suspects as the columns of Q, the kernel W becomes ``W - Q Qᵀ W``. The arguments are
-    `audit`'s. A layer that passes keeps its weights. If the audit cannot tell, a ValueError says
-    how many images it needs.
+    The basis need not be the attacker's. In any other, the tilt leaks into components that the
+    model needs, so it is estimated for each direction of the output, and each weight loses only
+    the tilt's share. Some leak is left: it grows with what the tilt itself does to ordinary
+    outputs, and shrinks with more images in the basis. A layer of fewer than 64 inputs is too small
+    for that estimate, and is made to ignore the suspect components altogether.
+
+    The arguments are `audit`'s. A layer that passes keeps its weights, and a repaired one is no
+    longer suspicious. If the audit cannot tell, a ValueError says how many images it needs.
 
     >>> basis = Basis(jnp.array([0.5, 0.5]), jnp.eye(2), jnp.array([1.0, 0.001]))
     >>> layer = {"kernel": jnp.array([[1.0], [8.0]]), "bias": jnp.zeros(1)}
@@ -87,26 +98,63 @@ def repair(params: Tree, layer: str, basis: Basis, *, threshold: float = THRESHO
         A tree of the same type and shapes. `params` is not modified.
     """
     audited = audit(params, layer, basis, threshold=threshold)
-    found, suspects = matching_layer(params, layer, basis), audited.suspects
+    found = matching_layer(params, layer, basis)
     if not audited.suspicious:
         return with_layers(params, found)
     old = found.matrix.astype(jnp.float32)
-    basis = basis._replace(mean=basis.mean + found.offset)
-    removed = basis.select(suspects)
-    new = old - removed.combine(removed.coordinates(old.T)).T
-    lost = matmul(basis.mean, old - new)
+    new = old
+    if basis.size >= FEWEST_COMPONENTS:
+        new = old - _tilt_in(old, basis, audited.suspects, threshold)
+    # Components that are still suspect go as a whole.
+    left = basis.select(_suspects(_in_basis(new, basis), Coverage.of(basis), threshold))
+    new = new - left.combine(left.coordinates(new.T)).T
+
+    mean = basis.mean + found.offset
+    lost = matmul(mean, old - new)
     if found.bias is None:
         # The other components make up for it, each by how large and how steady its mean is.
-        means = basis.coordinates(basis.mean)
-        shares = jnp.where(suspects, 0, means / (basis.variances + basis.variances.mean()))
+        means = basis.coordinates(mean)
+        shares = jnp.where(audited.suspects, 0, means / (basis.variances + basis.variances.mean()))
         new += jnp.outer(basis.combine(shares), lost) / (matmul(shares, means) + 1e-6)
     bias = None if found.bias is None else found.bias + lost
     return with_layers(params, Layer(found.name, new.reshape(found.kernel.shape), bias))
 
 
-def _fewest_to_remove(
-    weights: Float[np.ndarray, "m outputs"], order: Int[np.ndarray, " m"], threshold: float
-) -> int:
+def _tilt_in(matrix: Matrix, basis: Basis, suspects: Mask, threshold: float) -> Matrix:
+    """The tilt as estimated in this basis, or in a `steadied` one if that promises less error."""
+    weights, variances = _in_basis(matrix, basis), Coverage.of(basis).variances
+    estimate = estimate_tilt(weights, variances, suspects)
+    honest = np.square(weights - estimate.tilt, dtype=float).sum(1)
+    if basis.separable or variances @ estimate.errors <= HARMLESS_ERROR**2 * (variances @ honest):
+        return basis.combine(estimate.tilt.T).T
+
+    other = steadied(basis)
+    weights, variances = _in_basis(matrix, other), np.asarray(other.variances)
+    suspects = _suspects(weights, Coverage.of(other), threshold)
+    if suspects.any():
+        rival = estimate_tilt(weights, variances, suspects)
+        # A sample understates the variance of its own last components, so both get the other's.
+        overlaps = np.square(basis.coordinates(other.columns().T))
+        if variances @ rival.errors < variances @ overlaps @ estimate.errors:
+            basis, estimate = other, rival
+    return basis.combine(estimate.tilt.T).T
+
+
+def _in_basis(matrix: Matrix, basis: Basis) -> Weights:
+    return np.asarray(basis.coordinates(matrix.astype(jnp.float32).T).T)
+
+
+def _suspects(weights: Weights, coverage: Coverage, threshold: float) -> Mask:
+    """The components to remove for the weights to pass, with the rest of their tilt."""
+    if _score(weights) <= threshold:
+        return np.zeros(len(weights), bool)
+    spectrum = np.linalg.norm(weights, axis=1)
+    order = findings.removal_order(spectrum, coverage.variances)
+    needed = _fewest_to_remove(weights, order, threshold)
+    return findings.suspects(spectrum, coverage.variances, needed)
+
+
+def _fewest_to_remove(weights: Weights, order: Int[np.ndarray, " m"], threshold: float) -> int:
     """How many rows, taken in this order, must be zeroed for the layer to pass.
 
     It may fail again once the rows that it needs are gone too, so the search starts from few.
@@ -122,7 +170,7 @@ def _fewest_to_remove(
     return bisect.bisect_left(range(enough), True, lo=enough // 2, key=passes)
 
 
-def _score(weights: Float[np.ndarray, "m outputs"]) -> float:
+def _score(weights: Weights) -> float:
     """The largest gain of a later band of rows over that of the first."""
     size, peak = len(weights), np.abs(weights).max()
     if size < 2 or not peak:
