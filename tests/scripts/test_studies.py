@@ -24,12 +24,13 @@ def tiny_data(imported, monkeypatch):
 
 @pytest.mark.usefixtures("tiny_data")
 @pytest.mark.parametrize(
-    ("part", "count", "line"), [("report", 4, "\nclean: 1 models"), ("remedies", 14, "% ± ")]
+    ("part", "count", "line"),
+    [("report", 4, "\nclean: 1 models"), ("repairs", 3, "\noracle: "), ("remedies", 14, "% ± ")],
 )
 def test_audit_study(imported, monkeypatch, tmp_path, capsys, part, count, line):
     study, out = imported("audit_study"), tmp_path / "out.csv"
     model = study.ModelConfig(name="mlp", hidden=(64,)), jt.Recipe(epochs=2), 0
-    monkeypatch.setattr(study, "REPORT", [model] * (1 if part == "report" else 4))
+    monkeypatch.setattr(study, "REPORT", [model] * (4 if part == "remedies" else 1))
     monkeypatch.setattr(study, "REMEDY_SEEDS", (0, 1))
     monkeypatch.setattr(study, "TAMPERINGS", [("tilt", 400, 8), ("spread", 25, 8)])
     monkeypatch.setattr(sys, "argv", ["audit_study", part, str(out), "--data", "cifar10"])
