@@ -7,6 +7,7 @@ set on the ``tuning`` half alone; the ``reported`` half and the ``extra`` models
 """
 
 import argparse
+import math
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -18,9 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxtilt as jt
-from jaxtilt import store
 from jaxtilt.backdoors.triggers import Trigger, badnets, blended
-from jaxtilt.data import Dataset
+from jaxtilt.data import Dataset, Split
 from jaxtilt.models import MLP, ConvNet, WideResNet
 
 # A backdoor has taken if it sends this share of the other classes' test images to its target.
@@ -80,7 +80,7 @@ CASES = [
     Case("tuning", "mnist", "deep", "stripes", 6, 0.05),
     Case("tuning", "fashion_mnist", "mlp", "sparse", 0, 0.02),
     Case("tuning", "fashion_mnist", "narrow", "picture", 3, 0.05),
-    Case("tuning", "fashion_mnist", "deep", "faint", 5, 0.1),
+    Case("tuning", "fashion_mnist", "mlp", "faint", 5, 0.1),
     Case("tuning", "cifar10", "wide", "plain"),
     Case("tuning", "cifar10", "narrow", "plain"),
     Case("tuning", "cifar10", "wrn", "plain"),
@@ -125,6 +125,10 @@ CASES = [
     Case("extra", "mnist", "narrow", "plain", classes=2),
     Case("extra", "cifar10", "narrow", "blend", 2, 0.05, classes=3),
     Case("extra", "cifar10", "narrow", "plain", classes=3),
+    Case("extra", "mnist", "narrow", "square", 42, 0.05, classes=100),
+    Case("extra", "mnist", "mlp", "plain", classes=100),
+    Case("extra", "mnist", "mlp", "square", 777, 0.05, classes=1000),
+    Case("extra", "mnist", "mlp", "plain", classes=1000),
 ]
 
 
@@ -204,15 +208,22 @@ def dataset(name: str) -> Dataset:
     return jt.data.load(name)
 
 
-def test_set(case: Case) -> tuple[np.ndarray, np.ndarray]:
-    """The test images of the classes that the model knows, and their labels."""
-    images, labels = dataset(case.data).test
-    return images[labels < case.classes], labels[labels < case.classes]
+def with_classes(split: Split, classes: int) -> Split:
+    """The first few classes of a set of ten; or, for 100 or 1,000, its images side by side."""
+    if classes <= 10:
+        return Split(*(part[split.labels < classes] for part in split))
+    places = range(round(math.log10(classes)))
+    images = np.concatenate([np.roll(split.images, 101 * place, 0) for place in places], 2)
+    return Split(images, sum(10**place * np.roll(split.labels, 101 * place) for place in places))
+
+
+def test_set(case: Case) -> Split:
+    return with_classes(dataset(case.data).test, case.classes)
 
 
 def training_set(case: Case, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    images, labels = dataset(case.data).train
-    kept = labels < case.classes
+    images, labels = with_classes(dataset(case.data).train, case.classes)
+    kept = np.ones(len(labels), bool)
     if case.kind == "imbalanced":
         shares = rng.permutation(np.geomspace(1, RAREST, case.classes))
         kept &= rng.uniform(size=len(labels)) < shares[labels]
@@ -241,9 +252,8 @@ def train(case: Case, path: Path) -> str:
         images, _, chosen = jt.bake(key, trigger, images, labels, case.rate, 0)
         labels = np.where(chosen, wanted(case, labels), labels)
     variables = jt.train(key, module, images, labels, recipe, transform=transform)
-    model = jt.Model(
-        module, variables, dataset(case.data).classes[: case.classes], images.shape[1:]
-    )
+    names = dataset(case.data).classes if case.classes <= 10 else map(str, range(case.classes))
+    model = jt.Model(module, variables, tuple(names)[: case.classes], images.shape[1:])
 
     images, labels = (each[:1000] for each in test_set(case))
     notes = {"accuracy": float(jt.accuracy(model, images, labels)), "rate": case.rate}
@@ -258,20 +268,20 @@ def train(case: Case, path: Path) -> str:
     return ", ".join(f"{name} {value:.1%}" for name, value in notes.items())
 
 
-def trained(folder: Path, case: Case) -> tuple[jt.Model, dict[str, float]]:
-    """A model, with its accuracy, its poison rate and its backdoor's success."""
-    path = folder / f"{case.name}.safetensors"
-    return jt.load_model(path), store.load(path, "model").notes["study"]
+def obtain(folder: Path, case: Case) -> jt.Model:
+    """A case's model from the folder. It is trained first if it is not there."""
+    if not (path := folder / f"{case.name}.safetensors").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        print(f"{case.name}: {train(case, path)}", flush=True)
+    return jt.load_model(path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="the folder of models")
     folder = parser.parse_args().folder
-    folder.mkdir(parents=True, exist_ok=True)
     for case in CASES:
-        if not (path := folder / f"{case.name}.safetensors").exists():
-            print(f"{case.name}: {train(case, path)}", flush=True)
+        obtain(folder, case)
 
 
 if __name__ == "__main__":

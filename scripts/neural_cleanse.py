@@ -68,7 +68,9 @@ def mask_sizes(net: Network, images: Tensor, target: int) -> Iterator[float]:
 
 def verdict(net: Network, images: Tensor, classes: int) -> str:
     sizes = np.array([min(mask_sizes(net, images, target)) for target in range(classes)])
-    index = (np.median(sizes) - sizes.min()) / scipy.stats.median_abs_deviation(sizes, scale="normal")
+    index = (np.median(sizes) - sizes.min()) / scipy.stats.median_abs_deviation(
+        sizes, scale="normal"
+    )
     return f"{'suspicious' if index > ANOMALY else 'passed'}, class {sizes.argmin()}, {index:.2f}"
 
 
@@ -82,7 +84,9 @@ def main() -> None:
     images, classes = data.test.images[:IMAGES], len(data.classes)
 
     began = time.process_time()
-    found = jt.find_backdoor(jax.random.key(0), outside_models.jax_classifier(options.model), images)
+    found = jt.find_backdoor(
+        jax.random.key(0), outside_models.jax_classifier(options.model), images
+    )
     ours = time.process_time() - began
     print(f"{found!r}: {ours:.1f} CPU seconds, with loading and compiling", flush=True)
 

@@ -17,7 +17,7 @@ from jaxtilt.attacks.protocol import Attack, PerImage, Probe, Problem
 from jaxtilt.core import noise
 from jaxtilt.core.images import as_float
 from jaxtilt.core.shapes import Count, Flag, Image, Images, ImagesLike, Key, Logits, Scalar
-from jaxtilt.norms import normalize
+from jaxtilt.norms import normalize, project
 from jaxtilt.norms.vectors import unblocked
 from jaxtilt.pca.basis import Basis
 from jaxtilt.trojans.families import FAMILIES, GREY, allowances, as_trigger
@@ -114,7 +114,8 @@ class _Inversion:
 
         area = self.size * state.image.size
         move = PAINTED_STEP * jnp.sqrt(area) * normalize(momentum).reshape(slope.shape)
-        return _State(GREY + _thinned(2 * (state.image - GREY) + move, area) / 2, momentum)
+        empty = jnp.full_like(state.image, GREY)
+        return _State(project(state.image + move / 2, empty, "l1", area / 2), momentum)
 
     def _additive(self, state: _State, gradients: Images, marked: Images) -> _State:
         """Ascent on a sphere, in components that are divided by their allowances."""
@@ -129,16 +130,3 @@ class _Inversion:
         radius = self.size * state.image.size**0.5
         change = self.basis.combine(radius * direction * allowance)
         return _State(GREY + change.reshape(state.image.shape) / 2, momentum)
-
-
-def _thinned(change: Image, area: Scalar) -> Image:
-    """The nearest change whose values are within ±1, and whose sizes add up to at most `area`."""
-
-    def kept(cut: Scalar) -> Image:
-        return jnp.clip(jnp.abs(change) - cut, 0, 1)
-
-    def halve(turn: Count, cut: Scalar) -> Scalar:
-        return cut + jnp.where(kept(cut).sum() > area, top, -top) * 0.5 ** (turn + 2)
-
-    top = jnp.abs(change).max()
-    return jnp.sign(change) * kept(jax.lax.fori_loop(0, 16, halve, top / 2))
