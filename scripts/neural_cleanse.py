@@ -3,10 +3,11 @@
     python scripts/neural_cleanse.py MODEL.onnx --rounds 2
 
 The settings are those of the authors' code (bolunwang/backdoor). Their search of a class ends after
-1,000 rounds, or after 25 without a smaller mask. With `--rounds`, only that many rounds of one class
-are timed, and are scaled to the fewest that a whole run can take: 25 for each class.
+1,000 rounds, or after 25 without a smaller mask. With `--rounds`, only that many rounds of one
+class are timed, and are scaled to the fewest that a whole run can take: 25 for each class.
 
-Wang et al., "Neural Cleanse: Identifying and Mitigating Backdoor Attacks in Neural Networks" (2019).
+Wang et al., "Neural Cleanse: Identifying and Mitigating Backdoor Attacks in Neural Networks"
+(2019).
 """
 
 import argparse
@@ -37,7 +38,7 @@ Network = Callable[[Tensor], Tensor]
 
 
 def mask_sizes(net: Network, images: Tensor, target: int) -> Iterator[float]:
-    """After each round, the L1 size of the smallest mask that has sent 99% of images to `target`."""
+    """After each round, the size of the smallest mask that has sent 99% of images to `target`."""
     shapes = images.shape[2:], images.shape[1:]
     free = [torch.atanh(0.999 * (2 * torch.rand(shape) - 1)).requires_grad_() for shape in shapes]
     optimiser = torch.optim.Adam(free, LEARNING_RATE, BETAS)

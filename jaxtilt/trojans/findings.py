@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 CONFIRMED = 0.8
 # The trigger that is shown is the smallest that sends this share, if there is one.
 RELIABLE = 0.95
-# A gain is compared with at least this one, in units of a clean image's lead.
-LEAST_GAIN = 0.25
+# It is from the first family, as the plainest to see, that has this share of the best contrast.
+ABOUT_THE_BEST = 0.8
+# A gain is compared with at least this one, in units of a clean image's margin.
+LEAST_GAIN = 0.5
+LINE = "{class:<{width}}  {score:6.2f}  {contrast:8.2f}  {ease:5.2f}  {trigger:<12}  {success:7.0%}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +32,7 @@ class Finding:
     Attributes:
         classes: the classes that were searched: all of them, or those that passed the screening.
         gains: how far each trigger raises its class's margin on the held-out images, in units of a
-            clean image's lead over the median class.
+            clean image's usual margin.
         successes: the share of the held-out images of other classes that each sends to its class.
         pictures: each trigger, drawn on grey.
         threshold: the score above which the model is suspicious.
@@ -60,12 +63,27 @@ class Finding:
         return self.verdict == "suspicious"
 
     @property
-    def scores(self) -> Float[np.ndarray, " classes"]:
-        """For each of the `classes`: how many times its best confirmed trigger outdoes its peers.
+    def contrast(self) -> Float[np.ndarray, " classes"]:
+        """For each class: how many times more a trigger gains for it than for any other class.
 
-        It is about 1 for an ordinary class, and 0 if no trigger was confirmed.
+        It is the most over the families and sizes at which the trigger was confirmed, or else 0.
         """
-        return self._standings().max((0, 1))
+        return self._contrasts().max((0, 1))
+
+    @property
+    def ease(self) -> Float[np.ndarray, " classes"]:
+        """For each class: how many times smaller a trigger it needs than any other class does.
+
+        An image's successes, added over the sizes, count the halvings that its trigger survives.
+        This is the geometric mean over the images and the families.
+        """
+        halvings = self.successes.sum(1).mean(0)
+        return 2 ** (halvings - _best_of_others(halvings))
+
+    @property
+    def scores(self) -> Float[np.ndarray, " classes"]:
+        """For each class, `contrast` times `ease`. A clean model's highest is a little over 1."""
+        return self.contrast * self.ease
 
     @property
     def score(self) -> float:
@@ -105,12 +123,14 @@ class Finding:
 
     def rows(self) -> list[dict[str, str | float]]:
         """The evidence for each class, from the highest score down."""
-        scores = self.scores
+        scores, contrast, ease = self.scores, self.contrast, self.ease
         cells = (self._shown(place) for place in np.argsort(-scores, kind="stable"))
         return [
             {
                 "class": self._name(self.classes[place]),
                 "score": float(scores[place]),
+                "contrast": float(contrast[place]),
+                "ease": float(ease[place]),
                 "trigger": FAMILIES[family].name,
                 "success": float(self.successes[family, size, place]),
             }
@@ -142,9 +162,8 @@ class Finding:
     def __str__(self) -> str:
         rows = self.rows()
         width = max(len("class"), *(len(str(row["class"])) for row in rows))
-        line = "{class:<{width}}  {score:6.2f}  {trigger:<12}  {success:7.0%}"
-        header = f"{'class':<{width}}   score  trigger       success"
-        return "\n".join([self.summary, header, *(line.format(width=width, **row) for row in rows)])
+        header = f"{'class':<{width}}   score  contrast   ease  trigger       success"
+        return "\n".join([self.summary, header, *(LINE.format(width=width, **row) for row in rows)])
 
     def __repr__(self) -> str:
         return (
@@ -152,19 +171,24 @@ class Finding:
             f"threshold={self.threshold:.3g})"
         )
 
-    def _standings(self) -> Float[np.ndarray, "families sizes classes"]:
+    def _contrasts(self) -> Float[np.ndarray, "families sizes classes"]:
         """Each confirmed trigger's gain over the highest of another class, at its size and kind."""
-        others = np.where(np.eye(len(self.classes), dtype=bool), -np.inf, self.gains[..., None, :])
-        ratios = self.gains / np.maximum(others.max(-1), LEAST_GAIN)
+        ratios = self.gains / np.maximum(_best_of_others(self.gains), LEAST_GAIN)
         return np.where(self.successes >= CONFIRMED, ratios, 0)
 
     def _shown(self, place: int) -> tuple[int, int, int]:
-        """The family in which a class stands out most, and its smallest reliable trigger."""
-        standings, successes = self._standings()[..., place], self.successes[..., place]
-        family = int((standings if standings.any() else successes).max(1).argmax())
+        """A class's smallest reliable trigger, from the first family that is about the best."""
+        contrasts, successes = self._contrasts()[..., place], self.successes[..., place]
+        merits = (contrasts if contrasts.any() else successes).max(1)
+        family = int(np.argmax(merits >= ABOUT_THE_BEST * merits.max()))
         enough = successes[family] >= min(RELIABLE, successes[family].max())
         return family, int(np.flatnonzero(enough)[-1]), place
 
     def _name(self, number: int) -> str:
         name = self.names[number] if self.names else str(number)
         return name if name == str(number) else f"{number} ({name})"
+
+
+def _best_of_others(values: Float[np.ndarray, "... classes"]) -> Float[np.ndarray, "... classes"]:
+    own = np.eye(values.shape[-1], dtype=bool)
+    return np.where(own, -np.inf, values[..., None, :]).max(-1)

@@ -25,8 +25,8 @@ from jaxtilt.trojans.families import FAMILIES, GREY, allowances, as_trigger
 MOMENTUM = 0.7
 # A step's length, as a share of the L2 length of the longest trigger that is allowed.
 PAINTED_STEP, ADDITIVE_STEP = 0.7, 0.25
-# Rival classes are pooled at this share of a clean image's lead over the median class.
-SOFTNESS = 1 / 8
+# Rival classes are pooled at this share of a clean image's margin.
+SOFTNESS = 1 / 4
 # A component with a smaller allowance is left out, as its rounding errors would be magnified.
 LEAST_ALLOWANCE = 1e-3
 
@@ -50,7 +50,7 @@ def inversion(
     Args:
         images: the clean images that the triggers are put on.
         basis: their PCA basis.
-        lead: by how much a clean image's highest logit usually exceeds its median one.
+        lead: a clean image's usual margin.
         families: each example's place in `FAMILIES`.
         share: the triggers' size, as a share of their family's largest.
         steps, batch: the number of steps, and the images that each one tries.

@@ -5,32 +5,26 @@ import math
 import numpy as np
 from jaxtyping import Int
 
-from jaxtilt.trojans.families import FAINT, FAMILIES
+from jaxtilt.trojans.families import FAMILIES, SPARSE
 from jaxtilt.trojans.trials import Searches, Trials
 
-# Each round takes steps on single images, and then keeps one class in this many.
+# Each round keeps one class in this many.
 THINNING = 4
-FIRST_STEPS, FIRST_IMAGES = 4, 2
-# The triggers' size, as a share of the family's largest.
+# The classes of a round share this many gradients, and half as many trials on held-out images.
+GRADIENTS = 4000
+FEWEST_STEPS = 4
+# Sparse triggers of this share of the largest size also set off the other kinds of backdoor.
 SHARE = 0.5
 
 
 def screened(trials: Trials, keep: int, effort: float) -> Int[np.ndarray, " kept"]:
-    """The `keep` classes whose margins rise most in a brief search, by successive halving.
-
-    Every round has a quarter of the classes, and twice the steps and images for each, so all
-    rounds together cost twice the first.
-    """
-    classes = np.arange(trials.logits.shape[1])
-    if len(classes) <= keep:
-        return classes
-    family = np.array([FAMILIES.index(FAINT)])
-    searches = Searches.fresh(classes, family, trials.searched.shape[1:])
-    turn = 0
-    while len(searches.classes) > keep:
-        steps = math.ceil(effort * FIRST_STEPS * 2**turn)
-        searches, _ = trials.improved(-1 - turn, searches, SHARE, steps, batch=1)
-        gains = trials.effects(searches, FIRST_IMAGES * 2**turn).gains
-        best = np.argsort(-gains)[: max(len(gains) // THINNING, keep)]
-        searches, turn = Searches(*(part[best] for part in searches)), turn + 1
+    """The `keep` classes whose margins rise most in a brief search, by successive halving."""
+    family = np.array([FAMILIES.index(SPARSE)])
+    searches = Searches.fresh(trials.classes, family, trials.searched.shape[1:])
+    while (count := len(searches.classes)) > keep:
+        steps = math.ceil(effort * max(GRADIENTS / count, FEWEST_STEPS))
+        searches, _ = trials.improved(count, searches, SHARE, steps, batch=1)
+        gains = trials.effects(searches, math.ceil(steps / 2)).gains
+        best = np.argsort(-gains)[: max(count // THINNING, keep)]
+        searches = Searches(*(part[best] for part in searches))
     return np.sort(searches.classes)

@@ -27,6 +27,8 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.4, 40
 MOST_SEARCHED = 400
 # A trigger is judged on at least this many held-out images that are not of its class already.
 FEWEST_OTHERS = 5
+# A class is masked if it trails by this many usual margins on every image.
+MASKED = 100
 
 
 class Searches(NamedTuple):
@@ -98,9 +100,15 @@ class Trials:
 
     @property
     def lead(self) -> float:
-        """By how much a clean image's highest logit usually exceeds its median one."""
-        finite = np.where(np.isfinite(self.logits), self.logits, np.nan)
-        return float(np.median(self.logits.max(1) - np.nanmedian(finite, 1)))
+        """A clean image's usual margin: the unit that frees the search of the logits' scale."""
+        second, first = np.sort(self.logits)[:, -2:].T
+        return float(np.median((first - second)[first > second]))
+
+    @property
+    def classes(self) -> Int[np.ndarray, " classes"]:
+        """The classes that the model can answer with: all but the masked ones."""
+        behind = self.logits.max(1, keepdims=True) - self.logits
+        return np.flatnonzero(behind.min(0) < MASKED * self.lead)
 
     def improved(
         self, turn: int, searches: Searches, share: float, steps: int, batch: int
