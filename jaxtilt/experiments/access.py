@@ -33,7 +33,7 @@ MODELS = ("original", "tilted")
 KNOWLEDGE = {False: "no", True: "yes"}
 _GLOSSARY = {
     "access": "What the attacker has of the model. For transfer it is a twin, trained from another "
-    "seed; for noise, nothing.",
+    "seed; for noise, nothing. Those two are measured at radii √2 apart.",
     "basis": "Whether the attacker has the data's PCA basis. They then probe, or add noise, along "
     "its flattest directions alone, or tilt their twin with the same k and d.",
     "original": "The median L2 distance at which the original is fooled. A failure is infinite.",
@@ -173,19 +173,25 @@ def _rows(attackers: list[_Attacker], found: list[list[Distances]], seed: int) -
         rows.append(row)
     for row in rows:
         best = min(other["original"] for other in rows if other["access"] == row["access"])
-        # Where the attack fails on either model, there is no ratio.
-        row["gain"] = best / row["tilted"] if np.isfinite([best, row["tilted"]]).all() else None
+        row["gain"] = best / row["tilted"] if np.isfinite(row["tilted"]) else None
     return rows
 
 
 def _finding(rows: list[Row], images: int) -> str:
     def gains(basis: str) -> str:
-        known = [row for row in rows if row["basis"] == basis and row["gain"] is not None]
-        return ", ".join(f"{row['gain']:.3g}× with {row['access']}" for row in known) or "unknown"
+        known = [row for row in rows if row["basis"] == basis and row["access"] != "noise"]
+        return ", ".join(
+            ("not measurably" if row["gain"] is None else f"{row['gain']:.3g}×")
+            + f" with {row['access']}"
+            for row in known
+        )
 
+    plain, flat = (row for row in rows if row["access"] == "noise")
     return (
-        f"On {images} images, the tilt shortens the median distance {gains('no')}. "
-        f"For an attacker who has the data's basis it is {gains('yes')}."
+        f"On {images} images, the tilt shortens the median distance {gains('no')}. For an attacker "
+        f"who has the data's basis it is {gains('yes')}. Noise needs a length of "
+        f"{plain['tilted']:.2g}, or {flat['tilted']:.2g} in flat directions, against "
+        f"{plain['original']:.2g} on the original."
     )
 
 
