@@ -196,22 +196,26 @@ def _finding(rows: list[Row], images: int) -> str:
 
 
 def _figure(rows: list[Row]) -> Figure:
-    def panel(title: str, shown: list[Row]) -> Bars:
-        return Bars(
-            categories=[row["access"] for row in shown],
-            series={name: [row[name] for row in shown] for name in MODELS},
-            errors={
-                name: [[row[f"{name}_{end}"] for row in shown] for end in ("low", "high")]
-                for name in MODELS
-            },
-            y_label="median L2 distance",
-            title=title,
-            log_y=True,
-        )
-
-    # Gradients need no basis, and stand in both panels for scale.
-    knowing = [rows[0], *(row for row in rows if row["basis"] == "yes")]
     ignorant = [row for row in rows if row["basis"] == "no"]
-    panels = [panel("Without the data's basis", ignorant), panel("With it", knowing)]
+    knowing = {row["access"]: row for row in rows if row["basis"] == "yes"}
+    # Gradients have no use for the basis.
+    best = [knowing.get(row["access"], row) for row in ignorant]
+    series = {
+        "original": (ignorant, "original"),
+        "tilted": (ignorant, "tilted"),
+        "tilted, attacker has the basis": (best, "tilted"),
+    }
+
+    def columns(end: str) -> dict[str, list[float]]:
+        return {label: [row[name + end] for row in of] for label, (of, name) in series.items()}
+
+    low, high = columns("_low"), columns("_high")
+    bars = Bars(
+        categories=[row["access"] for row in ignorant],
+        series=columns(""),
+        errors={label: [low[label], high[label]] for label in series},
+        y_label="median L2 distance",
+        log_y=True,
+    )
     caption = "How far each attacker must go. A bar is missing where most attacks failed."
-    return Figure("access", caption, panels)
+    return Figure("access", caption, [bars])
