@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxtilt.attacks import Status, from_labels, from_scores, square
+from jaxtilt.attacks import from_labels, from_scores, square
 from jaxtilt.classifiers.access import Access
 from jaxtilt.evaluation.plans import Stage, Standing
 from jaxtilt.norms.linf import LINF
@@ -33,8 +33,9 @@ def query_plan(
     if access == Access.SCORES:
         queries = max(int(SLOPES_SHARE * budget), 1) if norm == LINF.name else budget
         yield Stage("slopes from scores", from_scores(norm, queries), rows, black_box=True)
-        # Scores that are rounded, or that saturate, may not move at all.
-        rows = standing().failed & (standing().total.status == Status.GAVE_UP)
+        # It ends early where the scores are rounded or saturate, or the service rounds its input.
+        total = standing().total
+        rows = standing().rows & (total.distance > 0) & (2 * total.steps < queries)
     if rows.any():
         method = from_labels(norm, budget)
         yield Stage("search by labels", method, rows, black_box=True, start=starts())

@@ -51,6 +51,8 @@ SERVICES = {
     "logits": (lambda z: z, {}),
     "undeclared": (lambda z: softmax(z, 1), {}),
     "labels": (lambda z: z.argmax(1), {"output": "labels", "classes": CLASSES}),
+    "rounded": (lambda z: softmax(z, 1).round(1), {"output": "probabilities"}),
+    "top": (lambda z: softmax(z, 1) * (z == z.max(1, keepdims=True)), {"output": "probabilities"}),
     "saturated": (lambda z: softmax(1e4 * z, 1).round(2), {"output": "probabilities"}),
 }
 
@@ -62,7 +64,7 @@ SERVICES = {
         ("labels", "l2", 1.2),
         pytest.param("logits", "linf", 1.02, marks=slow),
         pytest.param("labels", "linf", 1.3, marks=slow),
-        pytest.param("saturated", "l2", 1.2, marks=slow),
+        *(pytest.param(kind, "l2", 1.2, marks=slow) for kind in ("rounded", "top", "saturated")),
     ],
 )
 def test_a_service_falls_near_the_exact_distance_within_its_cap(kind, norm, ratio):

@@ -26,6 +26,9 @@ CYCLES, COLOUR_WEIGHT = 1.5, 0.5
 # A probe's amplitude follows the size at which it changes a score by this share of the margin.
 SIGNAL, ADAPTATION = 0.005, 1.15
 FIRST_AMPLITUDE, AMPLITUDES = 1 / 255, (1e-5, 0.1)
+# The first round ends with probes that are repeated at a share of their length. Scores are of no
+# use if those miss what the slopes predict by more than a share of their change.
+CHECKS, CHECK_LENGTH, MOST_MISFIT = 16, 0.6, 0.25
 # The line search widens by this factor until it has crossed the boundary.
 GROWTH = 1.4
 # A point this far along a direction projects to the best move of a given length.
@@ -39,7 +42,10 @@ def from_scores(norm: str = "l2", queries: int = 5000, *, basis: Basis | None = 
     Each query gives one slope of the nine nearest classes at once. The waves are taken from the
     lowest frequency on, so a small budget goes where most of a gradient is. Within a small `mask`
     single values take their place. Twelve times in a budget, a line search finds the boundary in
-    the best direction so far, and later slopes are measured there. It gives up if no score moves.
+    the best direction so far, and later slopes are measured there.
+
+    It gives up after one such round if the scores are too coarse to have slopes, as rounded ones
+    are, or if only the top one is given. `evaluate` then goes on with `from_labels`.
 
     After Chen et al., "ZOO" (2017), and Guo et al., "Simple Black-box Adversarial Attacks" (2019).
 
@@ -69,7 +75,10 @@ class _Line(NamedTuple):
 
 
 class _State(NamedTuple):
-    """`slopes` are those of `_scores`, which were `levels` at `base`."""
+    """`slopes` are those of `_scores`, which were `levels` at `base`.
+
+    `waves` have been probed. `change` and `misfit` are summed over the repeated probes.
+    """
 
     image: Image
     base: Image
@@ -78,6 +87,9 @@ class _State(NamedTuple):
     rivals: Int[jax.Array, " rivals"]
     amplitude: Scalar
     line: _Line
+    waves: Count
+    change: Scalar
+    misfit: Scalar
 
 
 @struct.dataclass
@@ -93,7 +105,8 @@ class _Search:
         levels, amplitude = _scores(problem, rivals, problem.logits), jnp.float32(FIRST_AMPLITUDE)
         base = _inset(problem, problem.image, amplitude)
         slopes = jnp.zeros((len(levels), *base.shape))
-        return _State(base, base, levels, slopes, rivals, amplitude, _line(problem, amplitude))
+        line, zero = _line(problem, amplitude), jnp.float32(0)
+        return _State(base, base, levels, slopes, rivals, amplitude, line, jnp.int32(0), zero, zero)
 
     def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
         probe = problem.query(state.image)
@@ -103,8 +116,13 @@ class _Search:
         probes = jnp.maximum(period - 1 - LINE_QUERIES, period // 2)
         number, place = jnp.divmod(problem.count, jnp.maximum(period, 1))
 
+        def is_check(place: Count) -> Flag:
+            before_line = probes - place
+            late = (before_line >= 0) & (before_line < 2 * jnp.minimum(CHECKS, probes // 4))
+            return (number == 0) & late & (before_line % 2 == 0)
+
         state = optax.tree.where(place == 0, state._replace(base=state.image, levels=scores), state)
-        state = _learn(problem, state, scores, (place > 0) & (place <= probes))
+        state = _learn(problem, state, scores, (place > 0) & (place <= probes), is_check(place))
         direction, estimate = self._aim(problem, state)
         narrowed = _narrow(state.line, problem.surplus(probe.logits))
         radius = jnp.where((number > 0) & jnp.isfinite(state.line.hit), state.line.hit, estimate)
@@ -116,10 +134,17 @@ class _Search:
         onward = self.norm.project(problem.image + FAR * direction, problem.image, radius)
         onward = jnp.where(last, _inset(problem, onward, state.amplitude), onward)
         affordable = (rounds * probes / CYCLES).astype(jnp.int32)
-        move = self._move(key, problem, state.base, number * probes + place, affordable)
-        image = jnp.where(place < probes, state.base + state.amplitude * move, onward)
+        move = state.amplitude * self._move(key, problem, state.base, state.waves, affordable)
+        repeats = is_check(place + 1)
+        move = jnp.where(repeats, CHECK_LENGTH * (state.image - state.base), move)
+        image = jnp.where(place < probes, state.base + move, onward)
+        waves = state.waves + ((place < probes) & ~repeats)
+
         flat = (place == probes) & ~state.slopes.any()
-        return state._replace(image=image, line=line), probe, flat
+        # Rivals tie if a service hides their scores.
+        hidden = (len(scores) > 1) & (state.levels == state.levels[0]).all()
+        coarse = last & (hidden | (state.misfit >= MOST_MISFIT * state.change))
+        return state._replace(image=image, line=line, waves=waves), probe, flat | coarse
 
     def _move(
         self, key: Key, problem: Problem, base: Image, number: Count, affordable: Count
@@ -165,15 +190,20 @@ def _scores(problem: Problem, rivals: jax.Array, logits: Logits) -> Float[jax.Ar
     return jnp.maximum(scores, -1 / TINY)
 
 
-def _learn(problem: Problem, state: _State, scores: jax.Array, probed: Flag) -> _State:
+def _learn(problem: Problem, state: _State, scores: jax.Array, probed: Flag, check: Flag) -> _State:
     """Correct the slopes along the move from the base, as in Kaczmarz's method."""
     move, changes = state.image - state.base, scores - state.levels
     errors = changes - jnp.tensordot(state.slopes, move, move.ndim)
-    corrections = jnp.where(probed & move.any(), errors / jnp.sum(move**2), 0)
+    corrections = jnp.where(probed & ~check & move.any(), errors / jnp.sum(move**2), 0)
     slopes = state.slopes + jnp.tensordot(corrections, move, 0)
     faint = jnp.abs(changes[0]) < SIGNAL * -problem.goal.surplus(problem.logits)
-    factor = jnp.where(probed, jnp.where(faint, ADAPTATION, 1 / ADAPTATION), 1)
-    return state._replace(slopes=slopes, amplitude=jnp.clip(factor * state.amplitude, *AMPLITUDES))
+    factor = jnp.where(probed & ~check, jnp.where(faint, ADAPTATION, 1 / ADAPTATION), 1)
+    return state._replace(
+        slopes=slopes,
+        amplitude=jnp.clip(factor * state.amplitude, *AMPLITUDES),
+        change=state.change + jnp.where(check, jnp.abs(changes[0]), 0),
+        misfit=state.misfit + jnp.where(check, jnp.abs(errors[0]), 0),
+    )
 
 
 def _line(problem: Problem, radius: Scalar) -> _Line:
