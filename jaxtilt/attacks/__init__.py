@@ -12,7 +12,7 @@ from jaxtilt.attacks.methods.deepfool import deepfool
 from jaxtilt.attacks.methods.di_fgsm import di_fgsm
 from jaxtilt.attacks.methods.fmn import fmn
 from jaxtilt.attacks.methods.from_labels.search import from_labels
-from jaxtilt.attacks.methods.from_scores import from_scores
+from jaxtilt.attacks.methods.from_scores.search import from_scores
 from jaxtilt.attacks.methods.hop_skip_jump import hop_skip_jump
 from jaxtilt.attacks.methods.jsma import jsma
 from jaxtilt.attacks.methods.mi_fgsm import mi_fgsm

@@ -7,13 +7,15 @@ import numpy as np
 from jaxtilt.attacks import from_labels, from_scores, square
 from jaxtilt.classifiers.access import Access
 from jaxtilt.evaluation.plans import Stage, Standing
+from jaxtilt.norms.l2 import L2
 from jaxtilt.norms.linf import LINF
 
 DEFAULT_QUERIES = 5000
 # The clean image twice, a verdict, and a few steps.
 FEWEST_QUERIES = 10
-# In L∞, slopes get this share of the budget, and Square the rest.
-SLOPES_SHARE = 0.45
+# Slopes mislead where a boundary is strongly curved, as after adversarial training. So they get
+# only these shares of the budget. The rest goes to Square in L∞, and to the search by labels in L2.
+SLOPES_SHARES = {LINF.name: 0.45, L2.name: 0.65}
 # Square then tries for so much of the distance, again after each success, at most so many times.
 SHRINK, SHRINKS = 0.95, 12
 # The share of an image that Square's first squares cover, from scratch and from a good point.
@@ -31,11 +33,13 @@ def query_plan(
     """The stages. The driver cuts each to what an image has left of its `budget`."""
     rows = standing().rows
     if access == Access.SCORES:
-        queries = max(int(SLOPES_SHARE * budget), 1) if norm == LINF.name else budget
+        queries = max(int(SLOPES_SHARES.get(norm, 1) * budget), 1)
         yield Stage("slopes from scores", from_scores(norm, queries), rows, black_box=True)
-        # It ends early where the scores are rounded or saturate, or the service rounds its input.
         total = standing().total
-        rows = standing().rows & (total.distance > 0) & (2 * total.steps < queries)
+        rows = standing().rows & (total.distance > 0)
+        if norm != L2.name:
+            # It ends early where the scores are rounded, or the service rounds its input.
+            rows &= 2 * total.steps < queries
     if rows.any():
         method = from_labels(norm, budget)
         yield Stage("search by labels", method, rows, black_box=True, start=starts())

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from jaxtilt.classifiers import prediction
 from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.snapshots import Snapshot
 from jaxtilt.core import budgets
+from jaxtilt.core.images import as_float
 from jaxtilt.cpu.once import jit_once
 from jaxtilt.evaluation import gradients, plans, starts
 from jaxtilt.evaluation.plans import Gradients, Mask, Stage, Standing
@@ -57,6 +58,7 @@ class Evaluation:
     ledger: Ledger
     total: Outcome
     _clean_logits: np.ndarray | None = None
+    _crossed: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
     @property
     def by_queries(self) -> bool:
@@ -169,6 +171,8 @@ class Evaluation:
 
     def _keep(self, stage: Stage, rows: np.ndarray, found: Outcome) -> None:
         self.ledger.spent[rows] += found.queries
+        if self.by_queries and self.access == Access.SCORES and stage.method.epsilon is None:
+            self._crossed.append((rows[found.success], found.images[found.success]))
         if stage.method.norm != self.norm:
             distance = np.asarray(norms.distance(found.images, self.images[rows], self.norm))
             found = replace(found, distance=np.where(found.success, distance, np.inf))
@@ -198,9 +202,16 @@ class Evaluation:
         return Job(setting, method, self.images, self.goal, start=start, **options)
 
     def _starts(self) -> np.ndarray | None:
-        if self.start is not None or not self.goal.targeted:
-            return self.start
-        return starts.nearest_of_target(self.images, self._clean().argmax(1), self.goal)
+        """An earlier attack's success, however far; or else the user's, or one of the target."""
+        first = self.start
+        if first is None and self.goal.targeted:
+            first = starts.nearest_of_target(self.images, self._clean().argmax(1), self.goal)
+        if not self._crossed:
+            return first
+        first = np.array(as_float(self.images if first is None else first))
+        for rows, images in self._crossed:
+            first[rows] = images
+        return first
 
     def _clean(self) -> np.ndarray:
         if self._clean_logits is None:

@@ -1,18 +1,17 @@
-"""The smallest distance from scores alone: slopes by finite differences, then a line search."""
+"""Rounds of slopes by finite differences, each followed by a line search to the boundary."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import struct
 from jaxtyping import Float, Int
 
+from jaxtilt.attacks.methods.from_scores.probes import Survey, direction, direction_count
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
-from jaxtilt.attacks.steps.windows import picture
+from jaxtilt.attacks.steps.bands import components
 from jaxtilt.checks import integer
-from jaxtilt.core import noise
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Logits, Scalar
 from jaxtilt.norms import Norm, as_norm, normalize
 from jaxtilt.norms.vectors import unblocked
@@ -21,8 +20,8 @@ from jaxtilt.pca.basis import Basis
 RIVALS = 9
 # A round is one query at a base point, the probes around it, and a line search.
 ROUNDS, LINE_QUERIES = 12, 9
-# The probes go through their waves this often. Waves of colour come later than those of brightness.
-CYCLES, COLOUR_WEIGHT = 1.5, 0.5
+# The probes go through the directions that they can afford this often.
+CYCLES = 1.5
 # A probe's amplitude follows the size at which it changes a score by this share of the margin.
 SIGNAL, ADAPTATION = 0.005, 1.15
 FIRST_AMPLITUDE, AMPLITUDES = 1 / 255, (1e-5, 0.1)
@@ -39,9 +38,9 @@ TINY = 1e-30
 def from_scores(norm: str = "l2", queries: int = 5000, *, basis: Basis | None = None) -> Attack:
     """Measure the margins' slopes along cosine waves, and cross the boundary that they predict.
 
-    Each query gives one slope of the nine nearest classes at once. The waves are taken from the
-    lowest frequency on, so a small budget goes where most of a gradient is. Within a small `mask`
-    single values take their place. Twelve times in a budget, a line search finds the boundary in
+    Each query gives one slope of the nine nearest classes at once. A survey of sixteen bands of
+    frequencies sends a small budget where most of the gradient is. Within a small `mask` single
+    values take the waves' place. Twelve times in a budget, a line search finds the boundary in
     the best direction so far, and later slopes are measured there.
 
     It gives up after one such round if the scores are too coarse to have slopes, as rounded ones
@@ -52,8 +51,7 @@ def from_scores(norm: str = "l2", queries: int = 5000, *, basis: Basis | None = 
     Args:
         norm: any norm.
         queries: the most for one image.
-        basis: its components take the place of the waves, from the first on, as in
-            ``basis.flattest(100)``.
+        basis: its components take the place of the waves, as in ``basis.flattest(100)``.
 
     >>> import jax, jaxtilt as jt
     >>> model, image = lambda x: x @ jnp.array([3.0, 4.0]) - 4, jnp.array([[0.5, 0.5]])
@@ -61,6 +59,7 @@ def from_scores(norm: str = "l2", queries: int = 5000, *, basis: Basis | None = 
     >>> round(float(outcome.distance[0]), 2)
     0.1
     """
+    components(basis, None)
     return Attack.of(_Search(basis, as_norm(norm)), integer("queries", queries, 1), norm=norm)
 
 
@@ -77,7 +76,7 @@ class _Line(NamedTuple):
 class _State(NamedTuple):
     """`slopes` are those of `_scores`, which were `levels` at `base`.
 
-    `waves` have been probed. `change` and `misfit` are summed over the repeated probes.
+    `change` and `misfit` are summed over the repeated probes.
     """
 
     image: Image
@@ -87,7 +86,7 @@ class _State(NamedTuple):
     rivals: Int[jax.Array, " rivals"]
     amplitude: Scalar
     line: _Line
-    waves: Count
+    survey: Survey
     change: Scalar
     misfit: Scalar
 
@@ -106,7 +105,8 @@ class _Search:
         base = _inset(problem, problem.image, amplitude)
         slopes = jnp.zeros((len(levels), *base.shape))
         line, zero = _line(problem, amplitude), jnp.float32(0)
-        return _State(base, base, levels, slopes, rivals, amplitude, line, jnp.int32(0), zero, zero)
+        survey = Survey.of(direction_count(base, self.basis))
+        return _State(base, base, levels, slopes, rivals, amplitude, line, survey, zero, zero)
 
     def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
         probe = problem.query(state.image)
@@ -123,7 +123,7 @@ class _Search:
 
         state = optax.tree.where(place == 0, state._replace(base=state.image, levels=scores), state)
         state = _learn(problem, state, scores, (place > 0) & (place <= probes), is_check(place))
-        direction, estimate = self._aim(problem, state)
+        heading, estimate = self._aim(problem, state)
         narrowed = _narrow(state.line, problem.surplus(probe.logits))
         radius = jnp.where((number > 0) & jnp.isfinite(state.line.hit), state.line.hit, estimate)
         line = optax.tree.where(place > probes, narrowed, state.line)
@@ -131,39 +131,21 @@ class _Search:
 
         last = place + 1 == period
         radius = jnp.where(last, jnp.minimum(line.radius, GROWTH**2 * estimate), line.radius)
-        onward = self.norm.project(problem.image + FAR * direction, problem.image, radius)
+        onward = self.norm.project(problem.image + FAR * heading, problem.image, radius)
         onward = jnp.where(last, _inset(problem, onward, state.amplitude), onward)
         affordable = (rounds * probes / CYCLES).astype(jnp.int32)
-        move = state.amplitude * self._move(key, problem, state.base, state.waves, affordable)
-        repeats = is_check(place + 1)
+        count, repeats = direction_count(state.base, self.basis), is_check(place + 1)
+        survey = state.survey.advanced(count, affordable)
+        move = state.amplitude * direction(key, problem, state.base, self.basis, survey, affordable)
         move = jnp.where(repeats, CHECK_LENGTH * (state.image - state.base), move)
         image = jnp.where(place < probes, state.base + move, onward)
-        waves = state.waves + ((place < probes) & ~repeats)
+        survey = optax.tree.where((place < probes) & ~repeats, survey, state.survey)
 
         flat = (place == probes) & ~state.slopes.any()
         # Rivals tie if a service hides their scores.
         hidden = (len(scores) > 1) & (state.levels == state.levels[0]).all()
         coarse = last & (hidden | (state.misfit >= MOST_MISFIT * state.change))
-        return state._replace(image=image, line=line, waves=waves), probe, flat | coarse
-
-    def _move(
-        self, key: Key, problem: Problem, base: Image, number: Count, affordable: Count
-    ) -> Image:
-        """The `number`-th probe, of a cycle through no more directions than are `affordable`."""
-        count = base.size if self.basis is None else len(self.basis.variances)
-        place = number % jnp.clip(affordable, 1, count)
-        if self.basis is None:
-            move = _wave(picture(base).shape, place)
-        else:
-            move = self.basis.combine(jax.nn.one_hot(place, count))
-            move /= jnp.abs(move).max()
-        # A random sign turns the bias from the model's curvature into noise.
-        move = noise.signs(key, ()) * move.reshape(base.shape)
-        if problem.mask is None:
-            return move
-        places, free = jnp.cumsum(problem.mask).reshape(base.shape), problem.mask.sum()
-        single = jnp.where(places == 1 + number % free, jnp.where(base < 0.5, 1, -1), 0)
-        return problem.mask * jnp.where(free <= affordable, single, move)
+        return state._replace(image=image, line=line, survey=survey), probe, flat | coarse
 
     def _aim(self, problem: Problem, state: _State) -> tuple[Image, Scalar]:
         """The slope of the score that is nearest to zero, and how far off that is."""
@@ -171,10 +153,9 @@ class _Search:
         gaps = jnp.maximum(-_scores(problem, state.rivals, problem.logits), TINY)
         steepness = jnp.sqrt(jnp.sum(free.reshape(len(gaps), -1) ** 2, 1))
         nearest = jnp.argmax(steepness / gaps)
-        direction = normalize(free[nearest])
-        distance = gaps[nearest] / (steepness[nearest] + TINY) * self.norm.length(direction)
-        size = direction.size
-        return direction * size**0.5, jnp.minimum(distance, self.norm.diameter(size))
+        unit = normalize(free[nearest])
+        distance = gaps[nearest] / (steepness[nearest] + TINY) * self.norm.length(unit)
+        return unit * unit.size**0.5, jnp.minimum(distance, self.norm.diameter(unit.size))
 
 
 def _scores(problem: Problem, rivals: jax.Array, logits: Logits) -> Float[jax.Array, " scores"]:
@@ -198,8 +179,11 @@ def _learn(problem: Problem, state: _State, scores: jax.Array, probed: Flag, che
     slopes = state.slopes + jnp.tensordot(corrections, move, 0)
     faint = jnp.abs(changes[0]) < SIGNAL * -problem.goal.surplus(problem.logits)
     factor = jnp.where(probed & ~check, jnp.where(faint, ADAPTATION, 1 / ADAPTATION), 1)
+    gaps = jnp.maximum(-_scores(problem, state.rivals, problem.logits), TINY)
+    energy = jnp.sum((changes * gaps.min() / gaps) ** 2) / (jnp.sum(move**2) + TINY)
     return state._replace(
         slopes=slopes,
+        survey=optax.tree.where(probed & ~check, state.survey.heard(energy), state.survey),
         amplitude=jnp.clip(factor * state.amplitude, *AMPLITUDES),
         change=state.change + jnp.where(check, jnp.abs(changes[0]), 0),
         misfit=state.misfit + jnp.where(check, jnp.abs(errors[0]), 0),
@@ -226,15 +210,3 @@ def _narrow(line: _Line, surplus: Scalar) -> _Line:
 def _inset(problem: Problem, image: Image, amplitude: Scalar) -> Image:
     """With room for a wave, which clipping would distort."""
     return jnp.clip(image, amplitude, 1 - amplitude)
-
-
-def _wave(shape: tuple[int, ...], number: Count) -> Float[jax.Array, "rows columns channels"]:
-    """The cosine wave with the `number`-th lowest frequency."""
-    down, across, colour = np.indices(shape).reshape(3, -1)
-    height = np.hypot(down / shape[0], across / shape[1]) * (1 + COLOUR_WEIGHT * colour)
-    order = jnp.asarray(np.argsort(height, kind="stable"), jnp.int32)
-    first, second, third = (
-        jnp.cos(np.pi * (np.arange(side, dtype=np.float32) + 0.5) / side * frequency)
-        for side, frequency in zip(shape, jnp.unravel_index(order[number], shape), strict=True)
-    )
-    return first[:, None, None] * second[None, :, None] * third[None, None]

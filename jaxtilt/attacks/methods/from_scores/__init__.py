@@ -1,0 +1,1 @@
+"""The smallest distance from scores alone."""
