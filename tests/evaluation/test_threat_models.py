@@ -163,3 +163,15 @@ def test_a_mistake_costs_no_query(settings, words):
     with pytest.raises(ValueError, match=words):
         jt.evaluate(KEY, jt.external(service, "labels", CLASSES), IMAGES, LABELS, **settings)
     assert not service.count
+
+
+@slow
+def test_few_scores_find_a_model_that_reads_only_the_finest_detail():
+    chessboard = np.float32(np.indices((16, 16, 1)).sum(0) % 2 - 0.5)
+    grey, method = np.full((1, 16, 16, 1), 0.5), jt.attacks.from_scores("l2", 200)
+
+    def model(images):
+        return (images * chessboard).sum((1, 2, 3)) - 1
+
+    outcome = jt.attack(KEY, method, model, grey, jt.untargeted([0]))
+    assert 1 <= outcome.distance[0] * np.linalg.norm(chessboard) < 1.1
