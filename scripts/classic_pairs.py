@@ -31,7 +31,8 @@ class Pair(NamedTuple):
 
 def classic_pairs(model: str) -> dict[str, Pair]:
     """The pairs for one of the outside models, named as its file is."""
-    linf, l2, _, _, (rate, constant) = SUBJECTS[model]
+    subject = SUBJECTS[model]
+    linf, l2, (rate, constant) = subject.linf, subject.l2, subject.carlini_wagner
     # Without gradients it takes more, except where training has flattened them.
     blind = 1 if model.endswith("robust") else 2
     square = {"n_queries": 500, "resc_schedule": False}

@@ -62,11 +62,13 @@ def from_foolbox(name: str, epsilon: float | None = None, **settings: Any) -> di
     return {"Foolbox": run}
 
 
-def autoattack(epsilon: float) -> dict[str, Peer]:
-    """The reference's standard version in L∞. torchattacks' runs only 10 steps of each APGD."""
+def autoattack(epsilon: float, norm: str = "Linf") -> dict[str, Peer]:
+    """The reference's standard version. torchattacks' runs only 10 steps of each APGD."""
 
     def run(model: Any, x: Any, y: Any) -> Any:
-        attack = load("pyautoattack").AutoAttack(model, eps=epsilon, seed=0, device=x.device)
+        attack = load("pyautoattack").AutoAttack(
+            model, norm=norm, eps=epsilon, seed=0, device=x.device
+        )
         return attack.run_standard_evaluation(x, y, batch_size=len(x))[0]
 
     return {"pyautoattack": run}

@@ -37,7 +37,7 @@ class _L1(ConvexNorm):
         delta, clipped = image - origin, jnp.clip(image, 0, 1)
         limit = room(delta, origin)
         size = jnp.where(limit > 0, jnp.abs(delta), 0)
-        kept = shared_out(lambda cut: jnp.clip(size - cut, 0, limit), size.max(), INSIDE * epsilon)
+        kept = shared_out(lambda left, most: jnp.clip(left, 0, most), size, limit, INSIDE * epsilon)
         shrunk = jnp.clip(moved(origin, jnp.sign(delta) * kept), 0, 1)
         return jnp.where(self.length(clipped - origin) > epsilon, shrunk, clipped)
 
@@ -76,8 +76,8 @@ def best_move(gradient: Image, limit: Image, size: Scalar) -> Image:
 
     The steepest values go all the way, until the length is spent.
     """
-    slope = jnp.where(limit > 0, jnp.abs(gradient), 0)
-    lengths = shared_out(lambda level: jnp.where(slope > level, limit, 0), slope.max(), size)
+    slope = jnp.abs(normalize(jnp.where(limit > 0, gradient, 0)))
+    lengths = shared_out(lambda excess, most: jnp.where(excess > 0, most, 0), slope, limit, size)
     return jnp.sign(gradient) * lengths
 
 

@@ -23,14 +23,22 @@ def bisect(holds: Callable[[jax.Array], jax.Array], top: jax.Array) -> tuple[jax
     return jax.lax.fori_loop(0, HALVINGS, halve, (jnp.zeros_like(top), top), unroll=not on_cpu())
 
 
-def shared_out(shares: Callable[[Scalar], Image], top: Scalar, total: Scalar) -> Image:
-    """``shares(level)`` at the level where they add up to `total`, or at 0 if they never do.
+def shared_out(
+    share: Callable[[jax.Array, jax.Array], jax.Array], scores: Image, limits: Image, total: Scalar
+) -> Image:
+    """``share(scores - level, limits)``, at the level from 0 up where that adds up to `total`.
 
-    They must fall to zero as the level rises to `top`. The result is interpolated between two close
-    levels, so its sum is exact, and values that tie at a jump split what is left.
+    A share grows with its first argument, and is zero unless that is positive. The result is
+    interpolated between two close levels, so its sum is exact, and ties split what is left.
     """
-    low, high = bisect(lambda level: shares(level).sum() > total, top)
+    # On CPU a loop sums a vector ten times as fast as an image with few channels.
+    flat_scores, flat_limits = scores.ravel(), limits.ravel()
+
+    def shares(level: Scalar) -> jax.Array:
+        return share(flat_scores - level, flat_limits)
+
+    low, high = bisect(lambda level: shares(level).sum() > total, flat_scores.max())
     more, fewer = shares(low), shares(high)
     between = (more - fewer).sum()
     weight = (total - fewer.sum()) / jnp.where(between > 0, between, 1)
-    return fewer + jnp.clip(weight, 0, 1) * (more - fewer)
+    return (fewer + jnp.clip(weight, 0, 1) * (more - fewer)).reshape(scores.shape)

@@ -73,7 +73,7 @@ CASES = {
     "pgd_l1": Case(lambda e: attacks.pgd(e, "l1"), 1.01),
     "fgsm_l1": Case(lambda e: attacks.fgsm(e, "l1"), 1.01),
     "multitargeted_l1": Case(lambda e: attacks.multitargeted(e, "l1"), 1.01),
-    "square_l1": Case(lambda e: attacks.square(e, "l1", steps=300), 3, takes_gradients=False),
+    "square_l1": Case(lambda e: attacks.square(e, "l1", steps=300), 2, takes_gradients=False),
     "fmn_linf": Case(lambda _: attacks.fmn("linf"), 1.01),
     "sigma_zero": Case(lambda _: attacks.sigma_zero(), 1.5, False),
     "minimum_l2": Case(lambda _: attacks.minimum_norm("l2"), 1.002),

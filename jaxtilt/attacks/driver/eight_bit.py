@@ -25,7 +25,7 @@ def snap(image: Image, origin: Image, norm: Norm, epsilon: Scalar | None) -> Ima
 
     A value that equals the origin's stays as it is, so the L0 distance never grows.
     """
-    delta = (image - origin) * LEVELS
+    delta = (image - origin).ravel() * LEVELS
     size = jnp.abs(delta)
     down = jnp.floor(size + TOLERANCE)
     rest = untied(jnp.where(size - down > TOLERANCE, size - down, 0))
@@ -46,4 +46,5 @@ def snap(image: Image, origin: Image, norm: Norm, epsilon: Scalar | None) -> Ima
 
     low, high = bisect(plenty, rest.max())
     levels = down + (rest > jnp.where(fits(low), low, high))
-    return as_float((jnp.round(origin * LEVELS) + jnp.sign(delta) * levels).astype(jnp.uint8))
+    change = (jnp.sign(delta) * levels).reshape(origin.shape)
+    return as_float((jnp.round(origin * LEVELS) + change).astype(jnp.uint8))

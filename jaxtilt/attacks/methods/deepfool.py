@@ -74,20 +74,21 @@ class _DeepFool:
             own, others = goal.split(logits)
             return jax.lax.top_k(others, min(self.rivals, len(logits) - 1))[0] - own - goal.margin
 
-        def approach(lead: Scalar, gradient: Image) -> tuple[jax.Array, jax.Array]:
+        def approach(lead: Scalar, gradient: Image) -> Scalar:
             direction = unblocked(self.norm.steepest(gradient, x), x)
             slope = jnp.sum(gradient * direction)
-            return jnp.where(slope > 0, -lead / slope, jnp.inf), direction
+            return jnp.where(slope > 0, -lead / slope, jnp.inf)
 
         probe = problem.probe(leads, x)
         # A separate judge's verdict shifts all the boundaries alike.
         surplus, own = problem.surplus(probe.logits), leads(probe.logits)
-        distances, directions = jax.vmap(approach)(own - own[0] + surplus, probe.gradient)
-        ahead, direction = distances.min(), directions[distances.argmin()]
+        distances = jax.vmap(approach)(own - own[0] + surplus, probe.gradient)
+        ahead = distances.min()
         done = (surplus > 0) | jnp.isinf(ahead)
         covered = self.norm.length(x - problem.image)
         ahead = trusted(ahead, problem, self.norm)
         size = (1 + self.overshoot) * jnp.minimum(ahead, (covered + ahead) / self.pace)
         # Without this small push, steps that shrink with the gap may never close it.
         size += 1e-3 * covered
-        return _State(jnp.where(done, x, x + size * direction)), probe, done
+        move = self.norm.stride(probe.gradient[distances.argmin()], x, x, size)
+        return _State(jnp.where(done, x, x + move)), probe, done

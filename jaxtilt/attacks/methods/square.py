@@ -27,9 +27,9 @@ SQUARE_NORMS = (LINF.name, L2.name, L1.name)
 
 # In L1, tuned on training images. The largest squares that are painted and erased, as shares of the
 # usual area, and how often one is erased.
-L1_AREA, L1_ERASED_AREA, L1_ERASING = 0.1, 0.1, 0.5
+L1_AREA, L1_ERASED_AREA, L1_ERASING = 0.02, 0.1, 0.8
 # The paint takes this share of ε times the area's root, give or take this factor.
-L1_MASS, L1_MASS_RANGE = 1.0, 3.0
+L1_MASS, L1_MASS_RANGE = 2.0, 3.0
 # A value this near to 0 or 1 is as good as there.
 L1_LEAST_CHANGE = 0.1
 

@@ -14,5 +14,6 @@ def untied(scores: jax.Array) -> jax.Array:
 
 def largest(scores: jax.Array, count: jax.Array) -> jax.Array:
     """A mask of the `count` largest scores, give or take near ties, and never of more."""
-    scores = untied(scores)
-    return scores > bisect(lambda level: (scores > level).sum() > count, scores.max())[1]
+    flat = untied(scores.ravel())
+    threshold = bisect(lambda level: (flat > level).sum() > count, flat.max())[1]
+    return (flat > threshold).reshape(scores.shape)

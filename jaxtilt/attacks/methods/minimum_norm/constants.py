@@ -28,9 +28,6 @@ RESTART_DISTANCE = 0.1
 # The likeliest classes, which later rounds aim at in turn, as in AutoAttack.
 RIVALS = 9
 
-# Sparsity. ‖g‖₁ / (√n ‖g‖₂) is 0.8 for a Gaussian gradient.
-DENSE_ABOVE, SPARSE_BELOW = 0.45, 0.25
-
 # The soft margin. At temperature 1, rivals within this share of the clean margin are blended.
 BLEND, BLEND_IF_TARGETED, MORE_BLEND_IF_SPARSE, LEAST_BLEND = 0.1, 0.2, 0.3, 1e-4
 

@@ -20,10 +20,11 @@ from jaxtilt.attacks.protocol import MOST_EFFORT, Attack, Probe, Problem
 from jaxtilt.attacks.steps import regions
 from jaxtilt.attacks.steps.directions import inset
 from jaxtilt.attacks.steps.margins import soft_margin
+from jaxtilt.attacks.steps.sparsity import sparsity_of
 from jaxtilt.checks import integer
 from jaxtilt.core.noise import uniform
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
-from jaxtilt.norms import ConvexNorm, Norm, as_norm, normalize
+from jaxtilt.norms import ConvexNorm, Norm, as_norm
 from jaxtilt.norms.l1 import L1
 
 
@@ -150,6 +151,7 @@ class _Search:
             pursuit = state.pursuit.seen(self.norm, state.radius, local.margin, gap)
             state = state._replace(pursuit=pursuit)
             limit = _radius_limit(state, schedule)
+        sparsity = sparsity_of(local.gradient, problem.mask)
         known = Situation(
             origin=problem.image,
             region=problem.mask,
@@ -157,7 +159,7 @@ class _Search:
             targeted=problem.goal.targeted,
             best=state.best_distance,
             limit=limit,
-            sparsity=jnp.where(problem.count == 0, _sparsity(local.gradient), state.sparsity),
+            sparsity=jnp.where(problem.count == 0, sparsity, state.sparsity),
             noise=noise,
         )
         if self.norm is L1:
@@ -278,12 +280,3 @@ def _linearise(
     nudge = regions.within(problem.mask, c.NUDGE * (noise - 0.5))
     gradient = jnp.where(probe.gradient.any(), probe.gradient, nudge)
     return probe, Linearisation(margin.margin(problem, among, probe.logits), gradient)
-
-
-def _sparsity(gradient: Image) -> Scalar:
-    """0 for a gradient spread over the image, 1 for one held by a few values.
-
-    That is the mark of a model that thresholds its pixels, as adversarial training makes one do.
-    """
-    density = jnp.abs(normalize(gradient)).sum() / gradient.size**0.5
-    return jnp.clip((c.DENSE_ABOVE - density) / (c.DENSE_ABOVE - c.SPARSE_BELOW), 0, 1)

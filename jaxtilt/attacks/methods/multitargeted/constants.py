@@ -22,10 +22,6 @@ BLEND, LEAST_BLEND = 0.05, 1e-4
 # In every other run this share of the values is drawn afresh, down to the next temperature.
 REDRAWN, COLDEST_REDRAW = 0.2, 0.3
 
-# In L1 the steepest value's step is in units of the most that one value can change. At temperature
-# 1 each value's step varies at random by this share.
-L1_STRIDE, L1_LAST_STRIDE, L1_MOMENTUM, JITTER = 4.0, 0.02, 0.25, 0.3
-
 # Starts. Of this many runs towards the leading class, one starts at random, one polishes the best
 # point, and the others repaint a square of it.
 CYCLE = 5
@@ -35,3 +31,16 @@ REPAINTED_AREAS = (0.1, 0.5)
 # The doubt about a class's best lead: this multiple of the disagreement between runs, and this
 # share of how far the lead has risen. The disagreement is a running mean at this rate.
 DOUBT_PER_DISAGREEMENT, DOUBT_PER_RISE, DISAGREEMENT_RATE = 3.0, 0.3, 0.3
+
+# L1
+# The opening run's steps, and how many times longer than usual the others are.
+L1_OPENING_STEPS, L1_STRETCH = 16, 1.25
+# The steepest value's step at temperature 1, in units of the most that one value can change.
+L1_FIRST_STRIDE, L1_STRIDE_RANGE, L1_STRIDE_IF_SPARSE = 1.5, (0.2, 20.0), 8.0
+# Its logarithm follows the gradients' agreement, less this, at this rate.
+L1_AGREEMENT, L1_ADAPTING = 0.6, 1.5
+L1_MOMENTUM = 0.25
+# At temperature 1 each value's step varies at random by this share.
+JITTER, MORE_JITTER_IF_SPARSE = 0.3, 0.2
+# The factor on the ReLUs' widths.
+L1_WIDENING_IF_SPARSE = 8.0

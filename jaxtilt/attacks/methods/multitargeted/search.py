@@ -8,22 +8,22 @@ import optax
 from flax import struct
 
 from jaxtilt.attacks.methods.multitargeted import constants as c
+from jaxtilt.attacks.methods.multitargeted import l1
 from jaxtilt.attacks.methods.multitargeted.evidence import Evidence, entry, leads
+from jaxtilt.attacks.methods.multitargeted.runs import POLISHING, RANDOM, Run, next_run
 from jaxtilt.attacks.protocol import MOST_EFFORT, Attack, Distance, Probe, Problem, distance_setting
-from jaxtilt.attacks.steps import regions, sparse_ascent, starts
+from jaxtilt.attacks.steps import regions
 from jaxtilt.attacks.steps.directions import inset
 from jaxtilt.attacks.steps.margins import TINY, soft_margin
 from jaxtilt.attacks.steps.windows import picture, window
 from jaxtilt.checks import integer
 from jaxtilt.core import noise
-from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
-from jaxtilt.norms import ConvexNorm, as_convex_norm, normalize
+from jaxtilt.core.shapes import Flag, Image, Key
+from jaxtilt.norms import ConvexNorm, as_convex_norm
 from jaxtilt.norms.l1 import L1
 from jaxtilt.norms.linf import LINF
-from jaxtilt.norms.vectors import usable
 
 GOLDEN_RATIO = 1.618034
-_RANDOM, _POLISHING = 0, 1
 
 
 def multitargeted(epsilon: Distance, norm: str = "linf", *, effort: int = 1) -> Attack:
@@ -34,7 +34,8 @@ def multitargeted(epsilon: Distance, norm: str = "linf", *, effort: int = 1) -> 
     doubt grows with the disagreement between runs, so a smooth model is soon done with.
 
     Each run is projected ascent with momentum and falling steps. While it is hot, the derivatives
-    of the model's ReLUs are smoothed, so that units which are just switched off pull too.
+    of the model's ReLUs are smoothed, so that units which are just switched off pull too. In L1
+    the stride adapts to how far the model is linear.
 
     It builds on Gowal et al., "An Alternative Surrogate Loss for PGD-based Adversarial Testing"
     (2019), and Liu et al., "Practical Evaluation of Adversarial Robustness via Adaptive Auto
@@ -59,35 +60,13 @@ def multitargeted(epsilon: Distance, norm: str = "linf", *, effort: int = 1) -> 
     )
 
 
-class _Run(NamedTuple):
-    """The run in hand.
-
-    Attributes:
-        number: the earlier runs towards its `target`.
-        step: its steps so far, of `length`.
-        hottest: its first temperature.
-        record, result: the target's best lead before the run, and within it.
-    """
-
-    target: Count
-    number: Scalar
-    step: Scalar
-    length: Scalar
-    hottest: Scalar
-    record: Scalar
-    result: Scalar
-
-    @property
-    def temperature(self) -> Scalar:
-        return self.hottest * (1 - self.step / (self.length - 1))
-
-
 class _State(NamedTuple):
     image: Image
     momentum: Image
     best: Image
     evidence: Evidence
-    run: _Run
+    run: Run
+    scales: l1.Scales
 
 
 @struct.dataclass
@@ -95,23 +74,31 @@ class _Search:
     effort: int
     norm: ConvexNorm = struct.field(pytree_node=False)
 
+    @property
+    def opening_steps(self) -> int:
+        return c.L1_OPENING_STEPS if self.norm is L1 else c.OPENING_STEPS
+
     def init(self, key: Key, problem: Problem) -> _State:
-        numbers = 0, 0, c.OPENING_STEPS, 1, -jnp.inf, -jnp.inf
-        run = _Run(problem.goal.classes.astype(jnp.int32), *map(jnp.float32, numbers))
+        numbers = 0, 0, self.opening_steps, 1, -jnp.inf, -jnp.inf
+        run = Run(problem.goal.classes.astype(jnp.int32), *map(jnp.float32, numbers))
         still, evidence = jnp.zeros_like(problem.image), Evidence.none(len(problem.logits))
-        return _State(inset(problem.image), still, problem.image, evidence, run)
+        return _State(
+            inset(problem.image), still, problem.image, evidence, run, l1.Scales.unknown()
+        )
 
     def step(self, key: Key, problem: Problem, state: _State) -> tuple[_State, Probe, Flag]:
         """Take note of the last point, and go on with its run or start the next."""
-        probe = _probe(problem, state)
+        probe = self._probe(problem, state)
         surplus, run = problem.surplus(probe.logits), state.run
         here = leads(problem, probe.logits, surplus)
         best = jnp.where(surplus > state.evidence.leads.max(), state.image, state.best)
         evidence = state.evidence._replace(leads=jnp.fmax(state.evidence.leads, here))
         run = run._replace(result=jnp.fmax(run.result, entry(here, run.target)))
 
+        scales = state.scales
         if self.norm is L1:
-            image, momentum = _climb_in_l1(key, problem, state, probe.gradient)
+            point = {"image": state.image, "gradient": probe.gradient, "momentum": state.momentum}
+            image, momentum, scales = l1.climb(key, problem, run, scales, **point)
         else:
             image, momentum = self._climb(problem, state, probe.gradient)
         run = run._replace(step=run.step + 1)
@@ -120,15 +107,16 @@ class _Search:
         anywhere = self._scatter(point_key, problem)
         redrawing = (run.number > 0) & (run.number % 2 == 0) & (run.temperature > c.COLDEST_REDRAW)
         share = jnp.where(redrawing, c.REDRAWN * run.temperature, 0)
-        image = jnp.where(noise.uniform(redraw_key, image.shape) < share, anywhere, image)
-        going_on = _State(image, momentum, best, evidence, run)
+        redrawn = problem.image if self.norm is L1 else anywhere
+        image = jnp.where(noise.uniform(redraw_key, image.shape) < share, redrawn, image)
+        going_on = _State(image, momentum, best, evidence, run, scales)
 
         evidence = evidence.after_run(run.target, jnp.abs(run.result - run.record))
         target, hopeful = evidence.next_target(problem, self.effort)
-        following, kind = _next_run(evidence, target)
-        start = jnp.where(kind == _POLISHING, best, self._repainted(square_key, problem, best))
-        start = jnp.where(kind == _RANDOM, anywhere, start)
-        starting = _State(start, jnp.zeros_like(momentum), best, evidence, following)
+        following, kind = next_run(evidence, target, c.L1_STRETCH if self.norm is L1 else 1)
+        start = jnp.where(kind == POLISHING, best, self._repainted(square_key, problem, best))
+        start = jnp.where(kind == RANDOM, anywhere, start)
+        starting = _State(start, jnp.zeros_like(momentum), best, evidence, following, scales)
 
         over = run.step >= run.length
         done = over & ~hopeful & (not problem.goal.maximize)
@@ -153,10 +141,13 @@ class _Search:
         return steepest * (1 + roots / (regions.mean(region, roots) + TINY)) / 2
 
     def _scatter(self, key: Key, problem: Problem) -> Image:
-        """A random point in a cube whose corners lie on the ball's sphere; in L1, a sparse one."""
+        """A random point in a cube whose corners lie on the ball's sphere.
+
+        In L1 it is Gaussian noise, which the driver's projection makes sparse.
+        """
         origin = problem.image
         if self.norm is L1:
-            return starts.random_start(key, problem, L1, problem.epsilon)
+            return origin + noise.normal(key, origin.shape)
         corner = self.norm.length(regions.within(problem.mask, jnp.ones_like(origin)))
         offset = (2 * noise.uniform(key, origin.shape) - 1) / jnp.maximum(corner, 1)
         return origin + problem.epsilon * offset
@@ -171,47 +162,19 @@ class _Search:
         height = problem.epsilon / self.norm.length(inside.astype(jnp.float32))
         return jnp.where(inside, problem.image + jnp.where(draws[3] < 0.5, -height, height), best)
 
+    def _probe(self, problem: Problem, state: _State) -> Probe:
+        """The gradient of the target's lead, smoothed as much as the temperature says."""
+        goal, run = problem.goal, state.run
+        each = jnp.arange(len(problem.logits))
+        among = (run.target == goal.classes) | (each == goal.classes) | (each == run.target)
+        blend = c.BLEND * run.temperature**2 + c.LEAST_BLEND
+        softness = blend * jnp.abs(goal.surplus(problem.logits))
 
-def _climb_in_l1(key: Key, problem: Problem, state: _State, gradient: Image) -> tuple[Image, Image]:
-    """The next point of the run, and its momentum."""
-    origin, temperature = problem.image, state.run.temperature
-    # The first point is just off the clean image, which gives no value a way back.
-    gradient = usable(gradient, jnp.where(problem.count == 0, 0, state.image - origin), origin)
-    momentum = c.L1_MOMENTUM * state.momentum + (1 - c.L1_MOMENTUM) * normalize(gradient)
-    caution = sparse_ascent.agreement(gradient, state.momentum)
-    stride = caution * c.L1_STRIDE * (temperature**2 + c.L1_LAST_STRIDE * state.run.hottest)
-    shaken = momentum * (1 + c.JITTER * temperature * (2 * noise.uniform(key, origin.shape) - 1))
-    return sparse_ascent.ahead(state.image, origin, shaken, stride, problem.epsilon), momentum
-
-
-def _probe(problem: Problem, state: _State) -> Probe:
-    """The gradient of the target's lead, smoothed as much as the temperature says."""
-    goal, run = problem.goal, state.run
-    each = jnp.arange(len(problem.logits))
-    among = (run.target == goal.classes) | (each == goal.classes) | (each == run.target)
-    blend = c.BLEND * run.temperature**2 + c.LEAST_BLEND
-    softness = blend * jnp.abs(goal.surplus(problem.logits))
-
-    # Multiples of the golden ratio spread evenly, however few there are.
-    low, high = c.WIDTH_POWERS
-    power = jnp.where(run.number > 0, low + (high - low) * (run.number * GOLDEN_RATIO % 1), 0)
-    width = jnp.where(problem.count < c.OPENING_STEPS, c.OPENING_WIDTH, c.WIDTH * 2**power)
-    function = partial(soft_margin, problem, among, softness)
-    return problem.probe(function, state.image, width * run.temperature**2)
-
-
-def _next_run(evidence: Evidence, target: Count) -> tuple[_Run, Scalar]:
-    """A run towards `target`, and its place in the cycle of starts."""
-    number, record = entry(evidence.runs, target), entry(evidence.leads, target)
-    leading = (record >= evidence.leads.max()) & (number > 0)
-    kind = jnp.where(leading, (number - 1) % c.CYCLE, _RANDOM)
-    warm = jnp.where(kind == _POLISHING, c.POLISHING_TEMPERATURE, c.REPAINTING_TEMPERATURE)
-    return _Run(
-        target=target.astype(jnp.int32),
-        number=number,
-        step=jnp.float32(0),
-        length=jnp.where(number > 0, c.USUAL_STEPS + c.MORE_STEPS * number, c.SCREENING_STEPS),
-        hottest=jnp.where(kind == _RANDOM, 1, warm),
-        record=record,
-        result=jnp.float32(-jnp.inf),
-    ), kind
+        # Multiples of the golden ratio spread evenly, however few there are.
+        low, high = c.WIDTH_POWERS
+        power = jnp.where(run.number > 0, low + (high - low) * (run.number * GOLDEN_RATIO % 1), 0)
+        width = jnp.where(problem.count < self.opening_steps, c.OPENING_WIDTH, c.WIDTH * 2**power)
+        if self.norm is L1:
+            width *= state.scales.widening(problem)
+        function = partial(soft_margin, problem, among, softness)
+        return problem.probe(function, state.image, width * run.temperature**2)
