@@ -64,7 +64,7 @@ def evaluate(
         classifier: the model, with logits or probabilities; it may be `randomized` or `external`.
         images: uint8, or floats in [0, 1].
         labels: the true classes; or a goal, such as ``targeted(classes)``.
-        norm: "l0", which counts values, "l2" or "linf".
+        norm: "l0", which counts values, "l1", "l2" or "linf".
         epsilon: the largest distance that counts, in pixel units; or one for each image.
         effort: about how many times the default cost to spend.
         queries: the most images that the model is sent for each image, checks included. With

@@ -106,7 +106,7 @@ class EvaluationConfig:
         each(number, "attack.epsilon", self.radii, 0)
         if len(self.norm) > 1:
             raise ValueError(
-                "attack.epsilon is a radius in one norm: add attack.norm=linf, l2 or l0."
+                "attack.epsilon is a radius in one norm: add attack.norm=linf, l2, l1 or l0."
             )
         distance_setting("attack.epsilon", max(self.radii), *self.norm)
 

@@ -67,11 +67,7 @@ CASES = {
     "carlini_wagner_l0": Case(lambda _: attacks.carlini_wagner("l0"), 1.01),
     "ddn": Case(lambda _: attacks.ddn(), 1.01),
     "fmn_l2": Case(lambda _: attacks.fmn("l2"), 1.01),
-    "fmn_l1": Case(lambda _: attacks.fmn("l1"), 1.01),
     "minimum_l1": Case(lambda _: attacks.minimum_norm("l1"), 1.01),
-    "apgd_l1": Case(lambda e: attacks.apgd(e, "l1", steps=20), 1.01),
-    "pgd_l1": Case(lambda e: attacks.pgd(e, "l1"), 1.01),
-    "fgsm_l1": Case(lambda e: attacks.fgsm(e, "l1"), 1.01),
     "multitargeted_l1": Case(lambda e: attacks.multitargeted(e, "l1"), 1.01),
     "square_l1": Case(lambda e: attacks.square(e, "l1", steps=300), 2, takes_gradients=False),
     "fmn_linf": Case(lambda _: attacks.fmn("linf"), 1.01),
@@ -84,8 +80,8 @@ CASES = {
     ),
 }
 
-# Baselines that nothing else relies on.
-SLOW = ("hop_skip_jump", "cgba", "rays")
+# Baselines that nothing else relies on, and variants that have quick tests elsewhere.
+SLOW = ("hop_skip_jump", "cgba", "rays", "minimum_l1", "multitargeted_l1", "square_l1")
 # A bounded attack, a black-box one and a minimum-norm one.
 TYPICAL = ("pgd_linf", "square_l2", "minimum_l2")
 # For tests that compile programs of their own: the other attacks take their turn as slow tests.

@@ -35,7 +35,7 @@ def test_each_value_goes_to_a_neighbour_and_the_effect_is_kept(scale):
     assert (excess > -1e-4 * scale**2 * 300).all() and (excess < 1.01 * np.abs(change).max(1)).all()
 
 
-@pytest.mark.parametrize(("norm", "order"), [("l2", 2), ("linf", np.inf)])
+@pytest.mark.parametrize(("norm", "order"), [("l1", 1), ("l2", 2), ("linf", np.inf)])
 @pytest.mark.parametrize("levels", [0, 0.9, 1, 2.5, 8])
 def test_rounding_never_leaves_the_ball(norm, order, levels):
     change = np.sign(random.normal(size=ORIGINS.shape))

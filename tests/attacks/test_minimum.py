@@ -114,7 +114,7 @@ def test_the_published_attacks_never_fail_at_the_edge_of_the_box(method, ratio):
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: attacks.minimum_norm("l1"), "norm"),
+        (lambda: attacks.minimum_norm("l3"), "norm"),
         (lambda: attacks.minimum_norm(effort=0), "effort"),
         (lambda: attacks.fmn("l0"), "norm"),
         (lambda: attacks.ddn(gamma=1), "gamma"),

@@ -161,7 +161,7 @@ def test_no_images(epsilon):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"norm": "l1"}, "norm must be one of"),
+        ({"norm": "l3"}, "norm must be one of"),
         ({"epsilon": -1}, "epsilon must be at least 0"),
         ({"effort": 0}, "effort"),
         ({"labels": LABELS[:3]}, "16 images but 3"),

@@ -70,7 +70,7 @@ def test_accuracy_at_fractions_of_255_in_eight_bits(evaluate):
         (["attack.epsilon=8", "attack.norm=linf"], "8/255"),
         (["attack.epsilon=1/0", "attack.norm=l2"], "fractions"),
         (["attack.epsilon=-1", "attack.norm=l2"], "at least 0"),
-        (["attack.norm=l1"], "one of linf"),
+        (["attack.norm=l3"], "one of linf"),
     ],
 )
 def test_bad_settings_are_refused(evaluate, capsys, settings, cause):

@@ -9,7 +9,7 @@ ORIGINS = RANDOM.uniform(-0.3, 1.3, (200, 12)).clip(0, 1).astype(np.float32)
 MOVED = (ORIGINS + RANDOM.standard_normal((200, 12)) * (RANDOM.random((200, 12)) < 0.7)).astype("f")
 
 
-@pytest.mark.parametrize(("norm", "order"), [("l0", 0), ("l2", 2), ("linf", np.inf)])
+@pytest.mark.parametrize(("norm", "order"), [("l0", 0), ("l1", 1), ("l2", 2), ("linf", np.inf)])
 @pytest.mark.parametrize("epsilon", [0, 0.1, 3])
 def test_projection_lands_in_the_ball_and_the_box_and_then_stays(norm, order, epsilon):
     expected = np.linalg.norm(MOVED - ORIGINS, order, axis=1)

@@ -118,6 +118,9 @@ def _pictures(problem: Problem) -> tuple[Image, regions.Region]:
 
 def _repaint(draws: jax.Array, ball: _Ball, best: Image, area: Scalar) -> Image:
     x, epsilon, region = ball
+    if region is not None:
+        # A patch has few squares of any one size, and would be asked the same ones over again.
+        area *= draws[4]
     inside = regions.within(region, window(draws[:2], x.shape, area, region).mask())
     paint = jnp.where(draws[5:] < 0.5, -epsilon, epsilon)[None, None]
     # A query is never spent on the point that is already the best.
