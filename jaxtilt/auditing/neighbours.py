@@ -10,10 +10,10 @@ from jaxtilt.pca.basis import Basis
 from jaxtilt.pca.dense import descending_eigh
 
 # A regression has this many neighbours, or fewer if the sample lacks this many images for each.
-MOST_NEIGHBOURS = 16
+MOST_NEIGHBOURS = 32
 IMAGES_PER_NEIGHBOUR = 10
 # The sample's own share in the new covariance, for what neighbours do not explain.
-SAMPLE_SHARE = 0.3
+SAMPLE_SHARE = 0.2
 # Added to each variance, as a share of it and of their mean, so that every regression is solvable.
 RIDGE = 1e-5
 
