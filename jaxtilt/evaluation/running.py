@@ -172,9 +172,7 @@ class Evaluation:
     def _keep(self, stage: Stage, rows: np.ndarray, found: Outcome) -> None:
         self.ledger.spent[rows] += found.queries
         if self.by_queries and self.access == Access.SCORES and stage.method.epsilon is None:
-            # A search that gave up has found a poor start, often in a far class.
-            good = found.success & (found.steps >= stage.method.steps)
-            self._crossed.append((rows[good], found.images[good]))
+            self._crossed.append((rows[found.success], found.images[found.success]))
         if stage.method.norm != self.norm:
             distance = np.asarray(norms.distance(found.images, self.images[rows], self.norm))
             found = replace(found, distance=np.where(found.success, distance, np.inf))

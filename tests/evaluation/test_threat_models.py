@@ -47,11 +47,16 @@ class Service:
         return self.answer(linear(images))
 
 
+def rounded(logits):
+    """To one decimal, without the ties that would move the boundary."""
+    return softmax(logits, 1).round(1) * np.where(logits == logits.max(1, keepdims=True), 1, 0.99)
+
+
 SERVICES = {
     "logits": (lambda z: z, {}),
     "undeclared": (lambda z: softmax(z, 1), {}),
     "labels": (lambda z: z.argmax(1), {"output": "labels", "classes": CLASSES}),
-    "rounded": (lambda z: softmax(z, 1).round(1), {"output": "probabilities"}),
+    "rounded": (rounded, {"output": "probabilities"}),
     "top": (lambda z: softmax(z, 1) * (z == z.max(1, keepdims=True)), {"output": "probabilities"}),
     "saturated": (lambda z: softmax(1e4 * z, 1).round(2), {"output": "probabilities"}),
 }
