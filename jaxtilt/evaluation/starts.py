@@ -5,13 +5,14 @@ from jaxtyping import Int
 
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.core.images import flatten
-from jaxtilt.core.shapes import Images
 
 # The nearest of so many images of a class is about as good a start as the nearest of all.
 CANDIDATES = 32
 
 
-def nearest_of_target(images: Images, predictions: Int[np.ndarray, " batch"], goal: Goal) -> Images:
+def nearest_of_target(
+    images: np.ndarray, predictions: Int[np.ndarray, " batch"], goal: Goal
+) -> np.ndarray:
     """For each image, the nearest that the model puts in its target class; or else itself.
 
     >>> from jaxtilt.attacks.goals import targeted
@@ -19,7 +20,7 @@ def nearest_of_target(images: Images, predictions: Int[np.ndarray, " batch"], go
     >>> nearest_of_target(images, np.array([0, 1, 1]), targeted([1, 0, 2])).ravel().tolist()
     [0.5, 0.0, 1.0]
     """
-    images, targets = np.asarray(images), np.asarray(goal.classes)
+    targets = np.asarray(goal.classes)
     chosen = np.arange(len(images))
     for target in np.intersect1d(targets, predictions):
         rows, pool = np.flatnonzero(targets == target), np.flatnonzero(predictions == target)

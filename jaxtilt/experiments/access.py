@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -165,16 +165,16 @@ def _attackers(
 
 
 def _rows(attackers: list[_Attacker], found: list[list[Distances]], seed: int) -> list[Row]:
-    rows: list[Row] = []
+    rows: list[dict[str, Any]] = []
     for attacker, distances in zip(attackers, found, strict=True):
-        row: Row = {"access": attacker.access, "basis": KNOWLEDGE[attacker.has_basis]}
+        row: dict[str, Any] = {"access": attacker.access, "basis": KNOWLEDGE[attacker.has_basis]}
         for name, values in zip(MODELS, distances, strict=True):
             row |= with_interval(name, norms.median, values, seed=seed)
         rows.append(row)
     for row in rows:
         best = min(other["original"] for other in rows if other["access"] == row["access"])
         row["gain"] = best / row["tilted"] if np.isfinite(row["tilted"]) else None
-    return rows
+    return list(rows)
 
 
 def _finding(rows: list[Row], images: int) -> str:

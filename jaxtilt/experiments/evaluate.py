@@ -1,5 +1,6 @@
 """How robust a classifier is: its accuracy at given ε, or each image's smallest distance."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -24,6 +25,7 @@ from jaxtilt.evaluation.gradients import GradientWarning
 from jaxtilt.evaluation.query_plans import FEWEST_QUERIES
 from jaxtilt.experiments.common.dataset import SharedData
 from jaxtilt.experiments.common.effort import Effort
+from jaxtilt.experiments.common.model_keys import PROBES
 from jaxtilt.experiments.common.picture_files import read_mask
 from jaxtilt.experiments.common.settings import distinct, each, fraction
 from jaxtilt.experiments.common.subject import Subject, SubjectSettings
@@ -38,6 +40,9 @@ from jaxtilt.report.rows import ALL
 _SAMPLE = 500  # How many images are attacked by default, if the model is trained here.
 # A costly model gets as many as can have this many passes in each norm, and no fewer than these.
 _PASSES, _FEWEST = 50, 4
+# The command classifies each image for the job's key, for the check of labels and for the report.
+# It also tells the model apart from others twice, each time after asking for its classes.
+_OWN_QUERIES, _OWN_PROBES = 3, 2 * (PROBES + 1)
 _KEPT = ("success", "distance", "status", "steps", "gradients", "queries")
 _GLOSSARY = {
     "norm": "For pixels in [0, 1]. L0 counts values, so a colour pixel can count three times.",
@@ -52,7 +57,7 @@ _GLOSSARY = {
     "failed_searches": "The number of images for which none was found.",
     "passes": "Forward passes for one image, on average.",
     "gradients": "Backward passes for one image, on average.",
-    "queries": "The images that the model was sent for one image, on average.",
+    "queries": "The images that the attacks sent to the model for one image, on average.",
 }
 _KNOWS = {
     Access.GRADIENTS: "knows the weights",
@@ -127,6 +132,12 @@ class Config(SubjectSettings):
         super().__post_init__()
         if isinstance(self.checkpoint, tuple):
             distinct("checkpoint", self.checkpoint)
+
+    @property
+    def checked_images(self) -> int:
+        if self.attack.queries is None or self.attack.images is None:
+            return super().checked_images
+        return min(super().checked_images, self.attack.images)
 
     def each(self) -> list["Config"]:
         """The settings of each model. They share `data`, which is read once."""
@@ -224,8 +235,8 @@ def _wider_accuracy(subject: Subject, dataset: Dataset, attacked: int, config: C
 def _study(subject: Subject, dataset: Dataset, mask: np.ndarray | None, config: Config) -> Studied:
     settings, seed = config.attack, config.seed
     sample = dataset.test
-    names = ("effort", "eight_bit", "access", "queries")
-    options = {name: getattr(settings, name) for name in names}
+    options = {name: getattr(settings, name) for name in ("effort", "eight_bit", "access")}
+    options["queries"] = _queries_for_attacks(subject, sample.images, settings.queries)
     evaluation = Evaluation(jax.random.key(seed), subject.classifier, sample, mask, **options)
     clean = {"clean_accuracy": (evaluation.predictions == sample.labels).mean()}
     measured = []
@@ -238,6 +249,17 @@ def _study(subject: Subject, dataset: Dataset, mask: np.ndarray | None, config: 
             else:
                 measured.append(_distances(evaluation.smallest(norm), norm, clean, seed))
     return Studied(subject.name, sample, dataset.classes, evaluation.predictions, measured)
+
+
+def _queries_for_attacks(subject: Subject, images: np.ndarray, cap: int | None) -> int | None:
+    """The cap, less what the command itself asks of a model outside JAX."""
+    key = jax.random.key(0)
+    if cap is None or not snapshot(subject.classifier, images.shape[1:], key).calls_back:
+        return cap
+    own = _OWN_QUERIES + math.ceil(_OWN_PROBES / len(images))
+    if cap - own < FEWEST_QUERIES:
+        raise ValueError(f"attack.queries must be at least {own + FEWEST_QUERIES} for this model.")
+    return cap - own
 
 
 def _distances(found: Robustness, norm: str, clean: Row, seed: int) -> Evaluated:

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import jaxtilt as jt
+from jaxtilt.classifiers.external import images_sent
 from jaxtilt.experiments.common.dataset import DataConfig
 
 # One logit, which is positive for images that are brighter than one half.
@@ -17,6 +19,11 @@ def logit(gain, images):
 
 def build(gain):
     return logit, gain
+
+def service(gain):
+    import jaxtilt as jt
+
+    return jt.external(lambda images: (logit(gain, images) > 0) * 1, "labels", 2)
 """
 LEVELS = np.array([97, 117, 122, 133, 138, 158, 168, 100])
 LABELS = np.array([0, 0, 0, 1, 1, 1, 1, 1])
@@ -42,6 +49,20 @@ def test_distances_and_their_curves(evaluate):
     assert linf["median"] == pytest.approx(10.5 / 255, rel=0.002)
     assert l2["median"] == pytest.approx(3 * 10.5 / 255, rel=0.002)
     assert {"curves.png", "examples.png"} <= set(results["files"])
+
+
+@pytest.mark.slow
+def test_a_service_is_attacked_inside_a_mask_and_within_its_cap(evaluate):
+    Image.fromarray(np.uint8([[255] * 3, [250] * 3, [3] * 3])).save("mask.png")
+    np.savez("grey.npz", images=np.full((400, 3, 3), 117, np.uint8), labels=np.zeros(400, int))
+    before = images_sent()
+    settings = "attack.norm=linf attack.images=2 attack.queries=200 attack.mask=mask.png"
+    results = evaluate("classifier._target_=brightness_model.service", *settings.split())
+    assert 350 < images_sent() - before <= 2 * 200
+    assert results["rows"][0]["median"] == pytest.approx(1.5 * 10.5 / 255, rel=0.1)
+    assert "only the model's labels, has 200 queries" in results["threat_model"]
+    with np.load("out/adversarial.npz") as saved:
+        np.testing.assert_array_equal(saved["linf_images"][:, 2], np.float32(117) / 255)
 
 
 @pytest.mark.slow

@@ -206,8 +206,8 @@ def finish(shared: Setting, examples: Example, searches: Search, slots: int) -> 
 
         key = _key(setting, example.number, _VERDICT)
         judge = partial(_draws, setting.real, key, verdict.VERDICT_DRAWS)
-        queries = setting.queries_at_start + setting.queries_at_finish(goal)
-        queries += search.steps * setting.queries_per_step(goal)
+        queries = search.steps * setting.queries_per_step(goal)
+        queries += setting.queries_at_start + setting.queries_at_finish(goal)
         if setting.overshoots(goal):
             beyond = example.image + (1 + OVERSHOOT) * (image - example.image)
             beyond = _allowed(setting.method, beyond, example)

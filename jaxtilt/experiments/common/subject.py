@@ -113,6 +113,11 @@ class SubjectSettings(Settings):
         """Whether the model is given, and not trained here."""
         return self.classifier is not None or self.checkpoint is not None
 
+    @property
+    def checked_images(self) -> int:
+        """At most how many of the model's answers `dataset` compares with the labels."""
+        return _CHECKED_IMAGES
+
     def dataset(self, *, with_training: bool = True) -> Dataset:
         """The data, with the model's own labels.
 
@@ -136,7 +141,9 @@ class SubjectSettings(Settings):
         match = match_classes(listing, subject.classes or outputs, self.data.classes)
         dataset = dataset.relabel(match.labels, match.names)
         effort = Effort.of(subject.classifier, dataset.test.images.shape[1:])
-        checked = effort.images(_CHECKED_IMAGES, passes=_CHECKING_PASSES, fewest=_FEWEST_CHECKED)
+        checked = effort.images(
+            self.checked_images, passes=_CHECKING_PASSES, fewest=_FEWEST_CHECKED
+        )
         images, labels = dataset.limit(test=checked).test
         answers = predict(subject.classifier, images, jax.random.key(self.seed)).argmax(-1)
         check_labels(dataset.name, labels, answers, match)

@@ -61,8 +61,8 @@ class Attackers:
         """Along one random direction for each image, among `directions` or among all."""
         pixels = np.asarray(as_float(self.sample.images))
         count = pixels[0].size if directions is None else len(directions.variances)
-        noise = jax.random.normal(self.key, (len(pixels), count))
-        noise = np.asarray(noise if directions is None else directions.combine(noise))
+        draws = jax.random.normal(self.key, (len(pixels), count))
+        noise = np.asarray(draws if directions is None else directions.combine(draws))
         unit = (noise / np.linalg.norm(noise, axis=1, keepdims=True)).reshape(pixels.shape)
 
         def fooled(radius: float) -> Bool[np.ndarray, " images"]:

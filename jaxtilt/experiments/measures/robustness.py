@@ -143,7 +143,8 @@ class Evaluation:
         epsilon: float | None,
     ) -> store.Stored:
         names, tallies = [], []
-        goal, options = untargeted(labels), self._options | {"mask": mask}
+        goal = untargeted(labels)
+        options: dict[str, Any] = self._options | {"mask": mask}
         for name, outcome in stages(key, self._classifier, images, goal, norm, epsilon, **options):
             names.append(name)
             tallies.append(_tally(outcome))
