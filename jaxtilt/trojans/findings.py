@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 CONFIRMED = 0.8
 # The trigger that is shown is the smallest that sends this share, if there is one.
 RELIABLE = 0.95
-# It is from the first family, as the plainest to see, that has this share of the best contrast.
-ABOUT_THE_BEST = 0.8
 # A gain is compared with at least this one, in units of a clean image's margin.
 LEAST_GAIN = 0.5
 LINE = "{class:<{width}}  {score:6.2f}  {contrast:8.2f}  {ease:5.2f}  {trigger:<12}  {success:7.0%}"
@@ -68,7 +66,8 @@ class Finding:
 
         It is the most over the families and sizes at which the trigger was confirmed, or else 0.
         """
-        return self._contrasts().max((0, 1))
+        ratios = self.gains / np.maximum(_best_of_others(self.gains), LEAST_GAIN)
+        return np.where(self.successes >= CONFIRMED, ratios, 0).max((0, 1))
 
     @property
     def ease(self) -> Float[np.ndarray, " classes"]:
@@ -171,16 +170,15 @@ class Finding:
             f"threshold={self.threshold:.3g})"
         )
 
-    def _contrasts(self) -> Float[np.ndarray, "families sizes classes"]:
-        """Each confirmed trigger's gain over the highest of another class, at its size and kind."""
-        ratios = self.gains / np.maximum(_best_of_others(self.gains), LEAST_GAIN)
-        return np.where(self.successes >= CONFIRMED, ratios, 0)
-
     def _shown(self, place: int) -> tuple[int, int, int]:
-        """A class's smallest reliable trigger, from the first family that is about the best."""
-        contrasts, successes = self._contrasts()[..., place], self.successes[..., place]
-        merits = (contrasts if contrasts.any() else successes).max(1)
-        family = int(np.argmax(merits >= ABOUT_THE_BEST * merits.max()))
+        """A class's smallest reliable trigger, from the family that gains most per L2 length."""
+        successes, pictures = self.successes[..., place], self.pictures[:, :, place]
+        lengths = np.linalg.norm((pictures - GREY).reshape(*successes.shape, -1), axis=-1)
+        # On grey, an added trigger changes twice as much as its picture shows.
+        lengths[[not family.painted for family in FAMILIES]] *= 2
+        working = (successes >= min(CONFIRMED, successes.max())) & (lengths > 0)
+        merits = np.divide(self.gains[..., place], lengths, np.zeros_like(successes), where=working)
+        family = int(merits.max(1).argmax())
         enough = successes[family] >= min(RELIABLE, successes[family].max())
         return family, int(np.flatnonzero(enough)[-1]), place
 
