@@ -40,6 +40,8 @@ Method = Callable[[Any, str], Attack]
 METHODS: dict[str, Method] = {
     method.__name__: method for method in (adaptive_warp, mi_fgsm, di_fgsm, bsr)
 }
+# An imported victim that gets more than this share wrong has its normalisation checked.
+SUSPECT_ERRORS = 0.2
 
 
 def transfer(
@@ -61,7 +63,8 @@ def transfer(
 
     The victim is sent each clean image, and then the final one. An image that it gets wrong to
     begin with is a success at distance 0. The others go as far past the surrogates' boundary as ε
-    allows. Several surrogates count alike, whatever the scale of their logits.
+    allows. Several surrogates count alike, whatever the scale of their logits. As in `evaluate`, an
+    imported model that does better with another normalisation draws a warning.
 
     Args:
         key: a JAX random key.
@@ -93,7 +96,7 @@ def transfer(
     if goal.maximize:
         raise ValueError("transfer needs a goal that can be met, which max_loss is not")
     images, victim = np.asarray(checked(images)), as_classifier(victim)
-    members = list(surrogates) if isinstance(surrogates, list | tuple) else [surrogates]
+    members = surrogates if isinstance(surrogates, Sequence) else [surrogates]
     if epsilon is None:
         if mask is None:
             raise TypeError("transfer() needs an epsilon, or a mask for a patch attack")
@@ -104,10 +107,8 @@ def transfer(
     builder = Builder(key, members, images, goal, attack, **options)
     if not len(images):
         return Outcome.skipped(images, builder.classes)
-    for model in () if isinstance(labels, Goal) else (*members, victim):
-        if advice := input_advice(model, images, labels):
-            name = "The victim" if model is victim else "A surrogate"
-            warnings.warn(f"{name}: {advice}", InputWarning, stacklevel=2)
+    for surrogate in members:
+        _warn_of_input("A surrogate", surrogate, images, labels)
 
     ledger = Ledger.open(len(images), None)
     clean_key, final_key = jax.random.split(key) if is_random(victim) else (key, key)
@@ -117,6 +118,8 @@ def transfer(
         _check_gives_scores(victim, images, key)
     ledger.spent += clean.draws
     ledger.settle()
+    if clean.success.mean() > SUSPECT_ERRORS:
+        _warn_of_input("The victim", victim, images, labels)
 
     wanted = clean.share < 1
     outcome = builder.build(wanted)
@@ -239,6 +242,13 @@ def _with_logits(images: np.ndarray, setting: Setting, surrogate: Classifier) ->
         model = snapshot(from_probabilities(surrogate), images.shape[1:], setting.key)
         underflows = True
     return (None if model.random else saturation.unsaturated(model, underflows)) or model
+
+
+def _warn_of_input(
+    role: str, model: Classifier, images: np.ndarray, labels: LabelsLike | Goal
+) -> None:
+    if not isinstance(labels, Goal) and (advice := input_advice(model, images, labels)):
+        warnings.warn(f"{role}: {advice}", InputWarning, stacklevel=3)
 
 
 def _check_gives_scores(victim: Classifier, images: np.ndarray, key: Key) -> None:

@@ -30,8 +30,8 @@ from jaxtilt.report import Result, Row
 _SAMPLE = 500
 # A costly model gets as many images as can have this many passes, and no fewer than these.
 _PASSES, _FEWEST = 50, 4
-# The usual radii in L∞.
-_GREY_EPSILON, _COLOUR_EPSILON = 0.1, 8 / 255
+# The default radii in L∞.
+_GREY_EPSILON, _COLOUR_EPSILON = 0.2, 8 / 255
 _OTHERS = "all the others"
 _GLOSSARY = {
     "surrogate": "The model that the images were built on. Where it is the victim too, the row is "
@@ -49,7 +49,7 @@ class TransferConfig:
     Attributes:
         images: how many to attack. By default 500, and fewer for a model as costly as ImageNet's.
         epsilon: a number, or a fraction such as 8/255. In L∞ it is by default 8/255 for colour
-            images and 0.1 for grey ones.
+            images and 0.2 for grey ones.
         method: one or several of `jaxtilt.transfer`'s. Each gets a matrix.
         ensemble: also attack each model from all the others together.
         targeted: send each image to a wrong class that is drawn at random.
@@ -108,10 +108,11 @@ class Config(SubjectSettings):
         """The settings of each model. They share `data`, which is read once."""
         shared = {field.name: getattr(self, field.name) for field in fields(SubjectSettings)}
         shared["data"] = SharedData(**asdict(self.data))
+        one = partial(SubjectSettings, **shared)
         if self.finished:
-            return [SubjectSettings(**shared | {"checkpoint": path}) for path in self.checkpoints]
-        seeds = np.arange(self.twins) + self.seed * self.twins
-        return [SubjectSettings(**shared | {"seed": int(seed) % 2**32}) for seed in seeds]
+            return [one(checkpoint=path) for path in self.checkpoints]
+        seeds = range(self.seed * self.twins, (self.seed + 1) * self.twins)
+        return [one(seed=seed % 2**32) for seed in seeds]
 
     def fingerprint(self) -> str | None:
         return " ".join(str(one.fingerprint()) for one in self.each()) if self.finished else None

@@ -81,7 +81,8 @@ CASES = {
 }
 
 # Baselines that nothing else relies on, and variants that have quick tests elsewhere.
-SLOW = ("hop_skip_jump", "cgba", "rays", "minimum_l1", "multitargeted_l1", "square_l1")
+SLOW = {"hop_skip_jump", "cgba", "rays", "mi_fgsm", "di_fgsm", "bsr"}
+SLOW |= {"minimum_l1", "multitargeted_l1", "square_l1"}
 # A bounded attack, a black-box one and a minimum-norm one.
 TYPICAL = ("pgd_linf", "square_l2", "minimum_l2")
 # For tests that compile programs of their own: the other attacks take their turn as slow tests.

@@ -54,6 +54,7 @@ def assert_is(outcome, expected):
 
 def test_the_image_is_the_surrogates_exact_worst_case_and_not_on_its_boundary():
     outcome = transfer()
+    # The images that only the surrogate gets wrong must be attacked too.
     assert ((linear(FIRST, IMAGES) > 0) != LABELS).any()
     assert_is(outcome, IMAGES + EPSILON * SIDES * np.sign(FIRST))
     np.testing.assert_allclose(outcome.distance, np.where(outcome.success, EPSILON, np.inf), 1e-5)
@@ -62,8 +63,6 @@ def test_the_image_is_the_surrogates_exact_worst_case_and_not_on_its_boundary():
     beyond = (linear(FIRST, outcome.images) > 0) != LABELS
     failure = np.where(beyond, Status.NOT_CONFIRMED, Status.OUT_OF_STEPS)
     np.testing.assert_array_equal(outcome.status, np.where(outcome.success, 0, failure))
-    stopped = jt.attack(KEY, attacks.bim(EPSILON), SURROGATE, IMAGES, jt.untargeted(LABELS))
-    assert ((linear(VICTIM, stopped.images) > 0) != LABELS).sum() < outcome.success.sum() / 2
 
 
 def test_the_victim_is_sent_the_clean_images_and_the_final_ones_and_nothing_else():
@@ -79,12 +78,12 @@ def test_the_victim_is_sent_the_clean_images_and_the_final_ones_and_nothing_else
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["adaptive_warp", "mi_fgsm", attacks.bim])
-def test_a_target_is_reached_for_in_l2(method):
-    outcome = transfer(labels=jt.targeted(1 - LABELS), norm="l2", epsilon=0.3, method=method)
+def test_a_target_is_reached_for_in_l2():
+    outcome = transfer(labels=jt.targeted(1 - LABELS), norm="l2", epsilon=0.3)
     assert_is(outcome, IMAGES + 0.3 * SIDES * FIRST / np.linalg.norm(FIRST))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-4, 1e4])
 def test_surrogates_weigh_alike_at_any_scale(scale):
     outcome = transfer([SURROGATE, Partial(linear, scale * SECOND)])

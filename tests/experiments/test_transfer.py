@@ -30,7 +30,7 @@ def test_every_cell_is_the_closed_form_and_each_source_is_built_once(command, sa
     builds, build = [], transfer.Builder.build
     monkeypatch.setattr(transfer.Builder, "build", lambda self: builds.append(0) or build(self))
     settings = f"checkpoints=[{','.join(FILES)}]", "attack.epsilon=5/255", "attack.ensemble=true"
-    rows = command(*DATA, *settings)["rows"]
+    rows = command(*DATA, *settings, "attack.method=mi_fgsm")["rows"]
     assert len(builds) == 3 + 3 and len(rows) == 9 + 3
 
     names, units = ["a", "b é", "c"], WEIGHTS / np.linalg.norm(WEIGHTS, axis=1, keepdims=True)

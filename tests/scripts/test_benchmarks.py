@@ -71,6 +71,14 @@ def test_benchmark_attacks_prints_tables(script, tmp_path):
     assert "| adv-lib DDN-100 | 2 | 4.0× |" in printed
 
 
+@pytest.mark.skipif(
+    not (find_spec("torchattacks") and find_spec("onnx2torch")), reason="needs peers"
+)
+def test_benchmark_transfer(script):
+    printed = script("benchmark_transfer", ".", "--rows", "MNIST linear", "--images", "8")
+    assert re.search(r"\| MNIST linear \| 13/255( \| [\d.]+% \(\S+ s\)){4} \|", printed)
+
+
 @pytest.mark.skipif(not (find_spec("torch") and find_spec("transformers")), reason="needs its peer")
 def test_check_pretrained(script, tmp_path):
     import transformers

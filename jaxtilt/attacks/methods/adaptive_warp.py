@@ -30,8 +30,8 @@ LINEAR = 1 - 1e-4
 STRENGTH_PER_CHANGE, WEAKEST = 1.4, 0.2
 # Copies are mirrored if that changes the logits by less than this share of their range.
 MIRROR_TOLERANCE = 0.4
-# The softmax's temperature, as a share of the clean logits' range.
-TEMPERATURE = 0.1
+# The softmax's temperature, as a share of the clean logits' range, with no warps and the strongest.
+COLD, WARM = 0.04, 0.1
 # The width of a ReLU's smoothed derivative, as a share of its layer's mean output.
 WIDTH = 1.0
 # A step's length, as a share of ε.
@@ -94,7 +94,7 @@ class _AdaptiveWarp:
             # The trials need the whole gradient.
             replace(problem, mask=None),
             partial(_copy, key, state.tolerance, problem.count),
-            partial(_loss, problem),
+            partial(_loss, problem, state.tolerance.strength),
             jnp.where(problem.count < TRIALS, problem.image, noisy),
             jnp.float32(WIDTH),
         )
@@ -106,13 +106,14 @@ class _AdaptiveWarp:
         return _State(image, total, tolerance), probe, False
 
 
-def _loss(problem: Problem, logits: Logits) -> Scalar:
-    """It has the gradient of the goal's objective at `TEMPERATURE`.
+def _loss(problem: Problem, strength: Scalar, logits: Logits) -> Scalar:
+    """It has the gradient of the goal's objective, at a temperature that follows the warps.
 
-    The trials all weigh the classes as the clean image does, so that their gradients compare.
+    The trials weigh the classes as the clean image does, so that their gradients compare.
     """
     scores = jnp.where(problem.count < TRIALS, problem.logits, jax.lax.stop_gradient(logits))
-    weights = jax.grad(problem.goal.objective)(scores / (TEMPERATURE * extent(problem.logits)))
+    temperature = (COLD + (WARM - COLD) * strength) * extent(problem.logits)
+    weights = jax.grad(problem.goal.objective)(scores / temperature)
     return jnp.sum(weights * logits)
 
 

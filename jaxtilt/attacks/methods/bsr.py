@@ -43,14 +43,14 @@ def bsr(
 def _shuffled_and_rotated(angle: Scalar, key: Key, image: Image) -> Image:
     """Two strips in any order, and two blocks in each. Every pixel is looked up at its source."""
     height, width = area(image)
-    strips, upper, lower, *turns = uniform(key, (5, 2))
+    strips, upper, lower, left_turns, right_turns = uniform(key, (5, 2))
     rows, top, bottom = _swapped(strips, jnp.arange(height)[:, None], height)
     is_lower = top > 0
     blocks = [jnp.where(is_lower, lower[index], upper[index]) for index in range(2)]
     columns, left, right = _swapped(jnp.stack(blocks), jnp.arange(width), width)
 
-    left_turn, right_turn = (jnp.where(is_lower, *pair) for pair in turns)
-    turn = jnp.deg2rad(angle) * (2 * jnp.where(left > 0, right_turn, left_turn) - 1)
+    turns = [jnp.where(is_lower, pair[0], pair[1]) for pair in (left_turns, right_turns)]
+    turn = jnp.deg2rad(angle) * (2 * jnp.where(left > 0, turns[1], turns[0]) - 1)
     middle_row, middle_column = (top + bottom - 1) / 2, (left + right - 1) / 2
     down, across = rows - middle_row, columns - middle_column
     rows = jnp.round(middle_row + jnp.cos(turn) * down - jnp.sin(turn) * across)
