@@ -68,3 +68,4 @@ from .training import Recipe as Recipe
 from .training import train as train
 from .trojans import Finding as Finding
 from .trojans import find_backdoor as find_backdoor
+from .trojans import remove_backdoor as remove_backdoor

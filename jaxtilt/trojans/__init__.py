@@ -2,5 +2,14 @@
 
 from jaxtilt.trojans.detection import find_backdoor
 from jaxtilt.trojans.findings import Finding
+from jaxtilt.trojans.removal.cleaning import remove_backdoor
+from jaxtilt.trojans.removal.report import CleanedModel, Removal, RemovalWarning
 
-__all__ = ["Finding", "find_backdoor"]
+__all__ = [
+    "CleanedModel",
+    "Finding",
+    "Removal",
+    "RemovalWarning",
+    "find_backdoor",
+    "remove_backdoor",
+]
