@@ -41,7 +41,7 @@ _OVERRIDES = {
     "paper/mnist_pixel": QUICK_MLP,
     "steganogram": f"{LINEAR} tilt.d=16",
     "paper/cifar10_steganogram": f"{LINEAR} tilt.d=[0,16]",
-    "audit": f"{QUICK_MLP} attack_images=0",
+    "audit": f"{QUICK_MLP} attack_images=0 backdoors=false",
     "evaluate": f"{LINEAR} attack.images=16 attack.norm=l2",
     "access": f"{QUICK_MLP} attack.images=4 attack.queries=100 attack.flat=64",
     "transfer": f"{LINEAR} attack.images=16 attack.epsilon=0.2 attack.method=mi_fgsm",

@@ -9,8 +9,9 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import jaxtilt as jt
+from jaxtilt.backdoors.triggers import Trigger, badnets
 
-QUICK = "experiment=audit", "attack_images=0"
+QUICK = "experiment=audit", "attack_images=0", "backdoors=false"
 OWN_MODELS = """
 import jax
 import jaxtilt as jt
@@ -72,7 +73,9 @@ def test_a_tilted_checkpoint_is_repaired_into_a_new_file(command, dataset):
     assert verdicts(results) == {"as received": True, "repaired": False}
     received, repaired = results["rows"]
     assert repaired["median_l2"] > 10 * received["median_l2"]
-    assert "Dense_0" in results["summary"] and Path("tilted.safetensors").read_bytes() == before
+    found, checked, *_ = results["summary"].split("\n\n")
+    assert "backdoor" not in found and "once the tilt was repaired" in checked
+    assert "Dense_0" in found and Path("tilted.safetensors").read_bytes() == before
     answers = jt.predict(jt.load_classifier("clean.safetensors"), dataset.test.images).argmax(1)
     saved = jt.load_classifier("out/repaired.safetensors")
     assert jt.accuracy(saved, dataset.test.images, answers) >= 0.99
@@ -88,6 +91,27 @@ def test_a_clean_checkpoint_passes_on_a_few_unlabelled_pictures(command, dataset
     results = command(*QUICK, "checkpoint=clean.safetensors", "images=pictures")
     assert verdicts(results) == {"as received": False} and results["rows"][0]["accuracy"] is None
     assert not list(Path("out").glob("*.safetensors"))
+    assert "Whether there is a backdoor is not known" in results["summary"]
+
+
+@pytest.mark.slow
+def test_a_backdoor_is_named_first_and_removed(command, dataset, trained, capsys):
+    key, module, trigger = jax.random.key(0), trained[1], badnets((28, 28, 1), 4)
+    images, labels, _ = jt.bake(key, trigger, *dataset.train, 0.1, 3)
+    variables = jt.train(key, module, images, labels, jt.Recipe(epochs=8, learning_rate=3e-3))
+    jt.Model(module, variables, dataset.classes, (28, 28, 1)).save("cleaned.safetensors")
+    before = Path("cleaned.safetensors").read_bytes()
+    results = command("experiment=audit", "attack_images=0", "checkpoint=cleaned.safetensors")
+    assert verdicts(results) == {"as received": True, "cleaned": False}
+    assert capsys.readouterr().out.splitlines()[2].startswith("Found: A backdoor, to class 3.")
+    assert Path("cleaned.safetensors").read_bytes() == before
+    others = dataset.test.images[dataset.test.labels != 3]
+    for mark in (trigger, Trigger(**np.load("out/trigger.npz"))):
+        received, cleaned = (
+            np.mean(jt.predict(jt.load_model(path), mark.corrupt(others)).argmax(1) == 3)
+            for path in ("cleaned.safetensors", "out/cleaned.safetensors")
+        )
+        assert received > 0.8 and cleaned <= 0.05
 
 
 @pytest.mark.slow

@@ -18,9 +18,9 @@ _GAP, _NARROWEST = 2, 20
 
 
 def show(result: Result) -> None:
-    """Prints the table, any published figures and the finding."""
+    """Prints the finding, the table and any published figures, in the order of the page."""
     console = Console(markup=False, highlight=False, emoji=False)
-    console.print(Text(result.title, style="bold"), "", sep="\n")
+    console.print(Text(result.title, style="bold"), "", result.summary, "", sep="\n")
     shown = seeds.as_shown(result)
     for names in _blocks(console, shown):
         console.print(_table(console, *cells(shown, names)), "", crop=False)
@@ -29,7 +29,6 @@ def show(result: Result) -> None:
     if result.published:
         rows = [[item.quantity, item.published, item.measured] for item in result.published]
         console.print(_table(console, ["", "published", "measured"], rows), "", crop=False)
-    console.print(result.summary)
     console.print(Text(f"Threat model: {result.threat_model}", style="dim"))
     if result.reused:
         console.print(Text(f"From the cache: {', '.join(result.reused)}.", style="dim"))
