@@ -1,11 +1,12 @@
-"""`jt.transfer` against torchattacks' MI-FGSM and DI-FGSM, on pairs that it was not tuned on.
+"""`jt.transfer` against torchattacks' MI-FGSM and DI-FGSM.
 
     python scripts/benchmark_transfer.py MODELS
 
 MODELS holds the files of `benchmark_models.py`, I-BAU's backdoored CIFAR-10 networks, and a folder
 `photos` with a `labels.csv`. The dense models are trained into it, in pairs: from one seed, on the
 two halves of the training set. Each figure is the share of a victim's correctly classified test
-images that fool it, as a mean over the pairs of a row.
+images that fool it, as a mean over the pairs of a row. The default attack was tuned on other
+pairs, except for those of the photographs.
 
 The peers have their default settings, with a step of ε/4 where that is longer than their 2/255.
 Seconds are CPU time for the row's surrogates, with jaxtilt's programs compiled beforehand.

@@ -45,8 +45,8 @@ def adaptive_warp(epsilon: Distance, norm: str = "linf", *, steps: int = 20) -> 
     surrogate that cannot see through them. So for each image, two trials find out how much this one
     can. A convolutional network's gradient moves with the image, and it gets shifts, stretches and
     bends of about a tenth of the side. A dense network's stays in place, and it gets slight ones. A
-    linear model gets none, and with two classes the result is its exact worst case. Half of the
-    copies are mirrored if that leaves the logits much as they were.
+    linear model gets none, and with two classes the result is its exact worst case in L∞. Half of
+    the copies are mirrored if that leaves the logits much as they were.
 
     Every ReLU's derivative is smoothed, so that it matters less which units happen to be on, and
     the loss does not depend on the scale of the logits. Like `mi_fgsm`, it takes all its steps.
@@ -57,7 +57,8 @@ def adaptive_warp(epsilon: Distance, norm: str = "linf", *, steps: int = 20) -> 
     Args:
         epsilon: the ball's radius, in pixel units; or one for each image.
         norm: any but "l0".
-        steps: each takes one gradient. More of them transfer better.
+        steps: each takes one gradient. More of them usually transfer better, but not from a
+            surrogate with a backdoor.
     """
     method = _AdaptiveWarp(as_convex_norm(norm))
     epsilon = distance_setting("epsilon", epsilon, norm)
