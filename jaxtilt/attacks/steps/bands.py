@@ -30,9 +30,9 @@ Chosen: TypeAlias = Bool[AnyArray, " bands"]
 class White(NamedTuple):
     """A single band of all directions."""
 
-    def sizes(self, image: Image) -> Int[np.ndarray, " bands"]:
-        """The number of directions in each band."""
-        return np.array([image.size])
+    def count(self, image: Image) -> int:
+        """The number of bands."""
+        return 1
 
     def draw(self, key: Key, image: Image, chosen: Chosen) -> Image:
         """A direction of any length in the chosen bands."""
@@ -42,14 +42,14 @@ class White(NamedTuple):
 class Frequencies(NamedTuple):
     """Cosine waves in bands from coarse to fine: those of brightness, then those of colour."""
 
-    def sizes(self, image: Image) -> Int[np.ndarray, " bands"]:
-        """The number of directions in each band."""
-        return np.bincount(_frequency_bands(image).ravel())
+    def count(self, image: Image) -> int:
+        """The number of bands."""
+        return int(_frequency_bands(image).max()) + 1
 
     def below(self, image: Image, share: float) -> Chosen:
         """The bands that begin below this share of the highest frequency."""
         starts = np.concatenate([[0], _edges(image)])
-        return np.resize(starts < share, len(self.sizes(image)))
+        return np.resize(starts < share, self.count(image))
 
     def draw(self, key: Key, image: Image, chosen: Chosen) -> Image:
         """A direction of any length in the chosen bands."""
@@ -69,9 +69,9 @@ class Components(NamedTuple):
     basis: Basis
     weights: Float[AnyArray, " d"]
 
-    def sizes(self, image: Image) -> Int[np.ndarray, " bands"]:
-        """The number of directions in each band."""
-        return np.bincount(self._bands)
+    def count(self, image: Image) -> int:
+        """The number of bands."""
+        return int(self._bands.max()) + 1
 
     def draw(self, key: Key, image: Image, chosen: Chosen) -> Image:
         """A direction of any length in the chosen bands."""

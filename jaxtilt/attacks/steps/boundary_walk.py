@@ -14,7 +14,7 @@ from flax import struct
 
 from jaxtilt.attacks.protocol import Probe, Problem
 from jaxtilt.attacks.steps.bands import Bands, Chosen
-from jaxtilt.attacks.steps.decisions import Bracket, decide, first_point, inside, rms
+from jaxtilt.attacks.steps.decisions import Bracket, decide, first_guess, guess, inside, rms
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
 
 # Float32 pixels resolve neither a fainter probe, as a root mean square, nor more halvings.
@@ -94,7 +94,7 @@ class BoundaryWalk(ABC):
     def init(self, key: Key, problem: Problem) -> Walk:
         zeros, zero = jnp.zeros_like(problem.image), jnp.int32(0)
         return Walk(
-            image=first_point(key, problem, self._direction(key, problem, seeking=True)),
+            image=first_guess(key, problem),
             anchor=problem.image,
             normal=zeros,
             votes=Votes(zeros, zeros, jnp.float32(0)),
@@ -110,7 +110,7 @@ class BoundaryWalk(ABC):
         direction = self._direction(key, problem, walk.phase == Phase.SEEK)
         size = jnp.maximum(self.probe_size(problem, walk), FAINTEST_PROBE)
         points = {
-            Phase.SEEK: first_point(key, problem, direction),
+            Phase.SEEK: guess(key, problem, direction),
             Phase.BISECT: self.path(problem, walk, walk.bracket.middle),
             Phase.ESTIMATE: walk.anchor + size * direction,
             Phase.LEAP: self.leap(problem, walk, 0.5**walk.age),
@@ -147,9 +147,9 @@ class BoundaryWalk(ABC):
             round=walk.round + bisected,
         )
 
-    def _direction(self, key: Key, problem: Problem, seeking: Flag | bool) -> Image:
+    def _direction(self, key: Key, problem: Problem, seeking: Flag) -> Image:
         bands, chosen = self.source(problem)
-        count = len(bands.sizes(problem.image))
+        count = bands.count(problem.image)
         in_turn = np.arange(count) == problem.count % count
         chosen = jnp.where(seeking, in_turn, True if chosen is None else chosen)
         direction = inside(problem, bands.draw(key, problem.image, chosen))

@@ -49,7 +49,7 @@ def decide(problem: Problem, image: Image) -> tuple[Probe, Flag]:
     return probe, problem.goal.met(logits).all()
 
 
-def first_point(key: Key, problem: Problem, direction: Image) -> Image:
+def guess(key: Key, problem: Problem, direction: Image) -> Image:
     """A guess at an image that meets the goal, made with a random `direction` of unit values.
 
     Uniform noise alone often falls in a single class. So this is noise of any strength, over the
@@ -64,6 +64,11 @@ def first_point(key: Key, problem: Problem, direction: Image) -> Image:
     ground = (1 - jnp.abs(contrast)) * colour + jnp.abs(contrast) / 2 + contrast * (x - 0.5)
     strength = FAINTEST * (STRONGEST / FAINTEST) ** level
     return ground.reshape(direction.shape) + strength * direction
+
+
+def first_guess(key: Key, problem: Problem) -> Image:
+    """The guess of an attack's `init`, with white noise."""
+    return guess(key, problem, noise.signs(key, problem.image.shape))
 
 
 def inside(problem: Problem, direction: Image) -> Image:

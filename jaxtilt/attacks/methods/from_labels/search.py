@@ -13,7 +13,7 @@ from jaxtilt.attacks.methods.from_labels import constants, geometry
 from jaxtilt.attacks.methods.from_labels.sensitivity import Sensitivities, evidence
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
 from jaxtilt.attacks.steps.bands import Bands, Components, Frequencies, components, frequencies
-from jaxtilt.attacks.steps.decisions import Bracket, decide, first_point, inside, rms
+from jaxtilt.attacks.steps.decisions import Bracket, decide, first_guess, guess, inside, rms
 from jaxtilt.checks import integer
 from jaxtilt.core import noise
 from jaxtilt.core.shapes import AnyArray, Count, Flag, Image, Key, Scalar
@@ -106,14 +106,13 @@ class _FromLabels:
     norm: Norm = struct.field(pytree_node=False)
 
     def init(self, key: Key, problem: Problem) -> _State:
-        bands, x, one = self._bands(problem), problem.image, jnp.float32(1)
-        count = len(bands.sizes(x))
-        direction = inside(problem, bands.draw(key, x, np.ones(count, bool)))
+        zeros, one = jnp.zeros_like(problem.image), jnp.float32(1)
         # One more band than the source has stands for reweighting the perturbation.
+        count = self._bands(problem).count(problem.image) + 1
         return _State(
-            image=first_point(key, problem, direction / rms(direction)),
-            trial=_Trial(jnp.zeros_like(x), jnp.zeros(count + 1, bool), one, jnp.bool_(False)),
-            boundary=_Boundary(jnp.zeros_like(x), one, one, Sensitivities.unknown(count + 1)),
+            image=first_guess(key, problem),
+            trial=_Trial(zeros, jnp.zeros(count, bool), one, jnp.bool_(False)),
+            boundary=_Boundary(zeros, one, one, Sensitivities.unknown(count)),
             bracket=Bracket.below(1),
             age=jnp.int32(0),
         )
@@ -136,9 +135,8 @@ class _FromLabels:
             radius=bracket.high,
             lowest=bracket.high,
         )
-        boundary = optax.tree.where(
-            phase.opening, opened, _tracked(state.boundary, state.trial, met)
-        )
+        tracked = _tracked(state.boundary, state.trial, met, problem.goal.targeted)
+        boundary = optax.tree.where(phase.opening, opened, tracked)
         boundary = boundary._replace(direction=boundary.direction / rms(boundary.direction))
         age = state.age + (met | ~phase.seeking)
         return state._replace(boundary=boundary, bracket=bracket, age=age)
@@ -148,28 +146,26 @@ class _FromLabels:
         phase, boundary = _phase(problem, state.age), state.boundary
         progress = (problem.count + 1) / problem.steps
         draws = noise.uniform(noise.derived_key(key, 0, 1), (2,))
-        chances = boundary.sensitivities.chances()
-        band = _drawn(chances, draws[0])
-        probe = self._probe(key, problem, boundary, band, phase.opening)
+        band = _drawn(boundary.sensitivities.chances(), draws[0])
+        probe = self._probe(key, problem, boundary, band, phase.seeking)
 
-        sensitivity, usual = boundary.sensitivities.of(band), boundary.sensitivities.of(chances)
-        length = constants.PROBE * jnp.minimum(usual / sensitivity, constants.LONGEST_PROBE)
-        length *= jnp.clip((1 - progress) / constants.LAST_PART, constants.LAST_PROBE, 1)
-        caution = (boundary.lowest / boundary.radius) ** constants.CAUTION
-        length *= jnp.clip(caution, constants.MOST_CAUTION, 1)
+        sensitivity = boundary.sensitivities.of(band)
+        length = _probe_length(boundary, sensitivity, progress)
         outside = draws[1] < 0.5
         offset = jnp.where(outside, 1, -1) * constants.OFFSET * length * sensitivity
 
         radius = jnp.where(phase.comparing, constants.NEARER, jnp.exp(offset)) * boundary.radius
         radius = jnp.where(phase.bisecting, state.bracket.middle, radius)
-        near = boundary.direction + jnp.where(phase.opening, 0, length) * probe
+        # The rays that are compared lie halfway between the direction and a probe.
+        turned = boundary.direction + jnp.where(phase.opening, phase.comparing, length) * probe
+        turned *= jnp.where(phase.comparing, 0.5**0.5, 1)
         shaped = jnp.where(phase.opening, 0, progress)
         at = geometry.ray(self.norm, problem.image, boundary.direction, radius, shaped)
-        image = at(jnp.where(phase.comparing, probe, near))
+        image = at(turned)
         if self.norm is LINF:
             # The answer says nothing of values that stayed at their bound.
-            probe = jnp.where(image == at(boundary.direction), constants.STILL * probe, probe)
-        image = jnp.where(phase.seeking, first_point(key, problem, probe), image)
+            probe = jnp.where(image == at(boundary.direction), constants.AT_BOUND * probe, probe)
+        image = jnp.where(phase.seeking, guess(key, problem, probe), image)
         return state._replace(image=image, trial=_Trial(probe, band, length, outside))
 
     def _probe(
@@ -178,18 +174,18 @@ class _FromLabels:
         problem: Problem,
         boundary: _Boundary,
         band: Bool[jax.Array, " bands"],
-        opening: Flag,
+        seeking: Flag,
     ) -> Image:
-        """A random direction in this band, at right angles to the boundary's after the opening."""
+        """A random direction in this band, at right angles to the boundary's once it has one."""
         bands, x, direction = self._bands(problem), problem.image, boundary.direction
-        reweighting = band[-1] & ~opening
+        reweighting = band[-1] & ~seeking
         chosen = jnp.where(band[-1], np.arange(len(band) - 1) < FIELD_BANDS, band[:-1])
         strength: Image | float = 1.0
         if isinstance(bands, Frequencies):
             strength = geometry.focus(jnp.clip(x + boundary.radius * direction, 0, 1) - x)
         probe = bands.draw(key, x, chosen) * jnp.where(reweighting, direction, strength)
         probe = inside(problem, probe)
-        probe -= jnp.where(opening, 0, jnp.mean(probe * direction)) * direction
+        probe -= jnp.mean(probe * direction) * direction
         return probe / rms(probe)
 
     def _bands(self, problem: Problem) -> Bands:
@@ -207,14 +203,24 @@ def _phase(problem: Problem, age: Count) -> _Phase:
     )
 
 
-def _tracked(boundary: _Boundary, trial: _Trial, met: Flag) -> _Boundary:
+def _probe_length(boundary: _Boundary, sensitivity: Scalar, progress: Scalar) -> Scalar:
+    """Long enough to outweigh the radius's error, and in the end short, as it adds distance."""
+    usual = boundary.sensitivities.of(boundary.sensitivities.chances())
+    length = constants.PROBE * jnp.minimum(usual / sensitivity, constants.LONGEST_PROBE)
+    caution = (boundary.lowest / boundary.radius) ** constants.CAUTION
+    length *= jnp.clip(caution, constants.MOST_CAUTION, 1)
+    return length * jnp.clip((1 - progress) / constants.LAST_PART, constants.LAST_PROBE, 1)
+
+
+def _tracked(boundary: _Boundary, trial: _Trial, met: Flag, targeted: bool) -> _Boundary:
     """The boundary after one answer.
 
     A turn by t along a probe whose expected slope is g lowers the log-radius by ``t g - t² / 2``.
     """
     side, overturned = jnp.where(met, 1.0, -1.0), met != trial.outside
     slope = evidence(overturned) * boundary.sensitivities.of(trial.band)
-    turn = jnp.minimum(constants.TURN * slope, constants.LONGEST_TURN * trial.length)
+    longest = constants.LONGEST_TARGETED_TURN if targeted else constants.LONGEST_TURN
+    turn = jnp.minimum(constants.TURN * slope, longest * trial.length)
     correction = constants.TRACKING * slope * trial.length
     gain = constants.FORESIGHT * turn * (slope - turn / 2)
     fall = side * correction + jnp.minimum(gain, constants.MOST_FORESIGHT * correction)
