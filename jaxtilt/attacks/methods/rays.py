@@ -9,7 +9,8 @@ import optax
 from flax import struct
 
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
-from jaxtilt.attacks.steps.decisions import Bracket, decide, inside
+from jaxtilt.attacks.steps import regions
+from jaxtilt.attacks.steps.decisions import Bracket, decide
 from jaxtilt.attacks.steps.windows import picture
 from jaxtilt.checks import integer
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
@@ -59,7 +60,7 @@ class _State(NamedTuple):
 class _RayS:
     def init(self, key: Key, problem: Problem) -> _State:
         x, zero = problem.image, jnp.int32(0)
-        ray = inside(problem, jnp.ones_like(x))
+        ray = regions.within(problem.mask, jnp.ones_like(x))
         if problem.start is not None:
             ray = jnp.where((problem.start != x).any(), problem.start - x, ray)
         return _State(x + ray, ray, Bracket.below(1), jnp.bool_(False), zero, zero)

@@ -14,11 +14,11 @@ from flax import struct
 
 from jaxtilt.attacks.protocol import Probe, Problem
 from jaxtilt.attacks.steps.bands import Bands, Chosen
-from jaxtilt.attacks.steps.decisions import Bracket, decide, first_guess, guess, inside, rms
+from jaxtilt.attacks.steps.decisions import Bracket, decide, first_guess, guess, unit
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Scalar
 
-# Float32 pixels resolve neither a fainter probe, as a root mean square, nor more halvings.
-FAINTEST_PROBE, MOST_HALVINGS = 1e-5, 20
+# A fainter probe (as a root mean square) or more halvings would come down to float32's rounding.
+FAINTEST_PROBE, MOST_HALVINGS = 1e-4, 17
 
 
 class Phase(IntEnum):
@@ -152,5 +152,4 @@ class BoundaryWalk(ABC):
         count = bands.count(problem.image)
         in_turn = np.arange(count) == problem.count % count
         chosen = jnp.where(seeking, in_turn, True if chosen is None else chosen)
-        direction = inside(problem, bands.draw(key, problem.image, chosen))
-        return direction / rms(direction)
+        return unit(problem, bands.draw(key, problem.image, chosen))

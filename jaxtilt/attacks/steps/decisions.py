@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 
 from jaxtilt.attacks.protocol import Probe, Problem
+from jaxtilt.attacks.steps import regions
 from jaxtilt.attacks.steps.windows import picture
 from jaxtilt.core import noise
 from jaxtilt.core.shapes import Flag, Image, Key, Scalar
@@ -50,7 +51,7 @@ def decide(problem: Problem, image: Image) -> tuple[Probe, Flag]:
 
 
 def guess(key: Key, problem: Problem, direction: Image) -> Image:
-    """A guess at an image that meets the goal, made with a random `direction` of unit values.
+    """A guess at an image that meets the goal, made with a random `direction` from `unit`.
 
     Uniform noise alone often falls in a single class. So this is noise of any strength, over the
     image, its negative, a flat colour, or a blend of them.
@@ -71,11 +72,11 @@ def first_guess(key: Key, problem: Problem) -> Image:
     return guess(key, problem, noise.signs(key, problem.image.shape))
 
 
-def inside(problem: Problem, direction: Image) -> Image:
-    """`direction` without what lies outside the mask."""
-    return direction if problem.mask is None else jnp.where(problem.mask, direction, 0)
+def rms(problem: Problem, values: Image) -> Scalar:
+    """The root mean square inside the mask, kept above zero so that it can be divided by."""
+    return jnp.sqrt(regions.mean(problem.mask, values**2) + 1e-30)
 
 
-def rms(values: Image) -> Scalar:
-    """The root mean square, kept above zero so that it can be divided by."""
-    return jnp.sqrt(jnp.mean(values**2) + 1e-30)
+def unit(problem: Problem, direction: Image) -> Image:
+    """The part of `direction` inside the mask, with a root mean square of 1 there."""
+    return regions.within(problem.mask, direction) / rms(problem, direction)

@@ -12,12 +12,12 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxtilt.attacks.methods.from_labels import constants
-from jaxtilt.attacks.steps.thresholds import bisect
 from jaxtilt.attacks.steps.windows import picture
 from jaxtilt.core.shapes import Image, Scalar
 from jaxtilt.norms import Norm
 from jaxtilt.norms.l2 import L2
 from jaxtilt.norms.linf import LINF
+from jaxtilt.norms.thresholds import bisect
 
 
 def ray(

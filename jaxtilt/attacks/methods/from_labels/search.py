@@ -12,8 +12,9 @@ from jaxtyping import Bool
 from jaxtilt.attacks.methods.from_labels import constants, geometry
 from jaxtilt.attacks.methods.from_labels.sensitivity import Sensitivities, evidence
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
+from jaxtilt.attacks.steps import regions
 from jaxtilt.attacks.steps.bands import Bands, Components, Frequencies, components, frequencies
-from jaxtilt.attacks.steps.decisions import Bracket, decide, first_guess, guess, inside, rms
+from jaxtilt.attacks.steps.decisions import Bracket, decide, first_guess, guess, rms, unit
 from jaxtilt.checks import integer
 from jaxtilt.core import noise
 from jaxtilt.core.shapes import AnyArray, Count, Flag, Image, Key, Scalar
@@ -124,7 +125,7 @@ class _FromLabels:
     def _answered(self, problem: Problem, state: _State, met: Flag) -> _State:
         """The state after this answer at its image."""
         phase, delta = _phase(problem, state.age), state.image - problem.image
-        found = self.norm.length(delta) if self.norm is LINF else rms(delta)
+        found = self.norm.length(delta) if self.norm is LINF else rms(problem, delta)
         high = jnp.where(phase.comparing, constants.NEARER * state.bracket.high, found)
         fresh = met & (phase.seeking | phase.comparing)
         bracket = optax.tree.where(phase.bisecting, state.bracket.halved(met), state.bracket)
@@ -137,7 +138,7 @@ class _FromLabels:
         )
         tracked = _tracked(state.boundary, state.trial, met, problem.goal.targeted)
         boundary = optax.tree.where(phase.opening, opened, tracked)
-        boundary = boundary._replace(direction=boundary.direction / rms(boundary.direction))
+        boundary = boundary._replace(direction=unit(problem, boundary.direction))
         age = state.age + (met | ~phase.seeking)
         return state._replace(boundary=boundary, bracket=bracket, age=age)
 
@@ -184,9 +185,7 @@ class _FromLabels:
         if isinstance(bands, Frequencies):
             strength = geometry.focus(jnp.clip(x + boundary.radius * direction, 0, 1) - x)
         probe = bands.draw(key, x, chosen) * jnp.where(reweighting, direction, strength)
-        probe = inside(problem, probe)
-        probe -= jnp.mean(probe * direction) * direction
-        return probe / rms(probe)
+        return unit(problem, probe - regions.mean(problem.mask, probe * direction) * direction)
 
     def _bands(self, problem: Problem) -> Bands:
         return frequencies(problem.image) if self.components is None else self.components
