@@ -58,6 +58,21 @@ def test_benchmark_training_of_several_models(script):
     assert "images/s" in script("benchmark_training", *sizes.split())
 
 
+def test_benchmark_labels(imported, monkeypatch, tmp_path, capsys):
+    benchmark = imported("benchmark_labels")
+    images = np.random.default_rng(0).uniform(size=(12, 4, 4, 1)).astype(np.float32)
+    monkeypatch.setattr(benchmark, "test_images", lambda *_: (images, None))
+    monkeypatch.setattr(
+        benchmark.outside_models, "jax_classifier", lambda _: lambda x: x[:, 0, :, 0]
+    )
+    words = ". out.json --models mnist_lenet5 --count 2 --budgets 50 --only untargeted.rays"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["benchmark_labels", *words.split()])
+    benchmark.main()
+    assert re.search(r"linf untargeted, rays, 2 images: .* 0 failed", capsys.readouterr().out)
+    assert (tmp_path / "out.png").exists()
+
+
 def test_benchmark_attacks_prints_tables(script, tmp_path):
     common = {"model": "mnist_lenet5", "count": 2, "first": 3, "gradients": 9, "megabytes": 1}
     results = [

@@ -107,7 +107,7 @@ def components(basis: Basis | None, weights: AnyArray | None) -> Components | No
         raise ValueError(f"the basis has {count} components, but weights {np.shape(weights)}")
     if not traced(weights) and not (np.min(weights) >= 0 and 0 < np.max(weights) < np.inf):
         raise ValueError("weights must be finite and not negative, and some must be positive")
-    return Components(basis, jnp.asarray(weights / np.max(weights), jnp.float32))
+    return Components(basis, jnp.asarray(weights, jnp.float32))
 
 
 def frequencies(image: Image) -> Frequencies | White:
