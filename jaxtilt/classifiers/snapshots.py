@@ -157,6 +157,8 @@ def _call(classifier: Classifier, images: Images, key: Key | None) -> object:
         return classifier(*([key, images] if is_random(classifier) else [images]))
     except Exception as error:
         note = f"The classifier was given images of shape {images.shape[1:]}."
+        if isinstance(error, jax.errors.TracerArrayConversionError):
+            note = "The classifier uses NumPy or another library than JAX: wrap it in jt.external."
         if not hasattr(error, "__notes__") or note not in error.__notes__:
             error.add_note(note)
         raise

@@ -43,6 +43,7 @@ CLAIMS = {
     "threat_models.md": [
         "scored.queries.max() <= 1000 and labelled.queries.max() <= 1000",
         "np.median(scored.distance) < np.median(labelled.distance) < np.inf",
+        "transferred.success.all() and transferred.queries.max() == 2",
         "patched.success.any() and (patched.images == images / np.float32(255))[:, ~patch].all()",
     ],
     "tilting.md": [
