@@ -8,11 +8,12 @@ import scipy.fft
 
 import jaxtilt as jt
 from jaxtilt import attacks
-from jaxtilt.attacks.methods.from_labels import constants
+from jaxtilt.attacks.methods.from_labels import constants, geometry
 from jaxtilt.attacks.methods.from_labels.sensitivity import Sensitivities
 from jaxtilt.attacks.protocol import Problem
 from jaxtilt.attacks.steps import bands, decisions
 from jaxtilt.attacks.steps.boundary_walk import Votes
+from jaxtilt.norms.linf import LINF
 from jaxtilt.pca.cosine import COLOURS, cosine_basis
 
 KEY = jax.random.key(0)
@@ -114,3 +115,10 @@ def test_a_masked_targeted_search_comes_near_the_exact_distance(norm, exact):
     method, goal = attacks.from_labels(norm, 600), jt.targeted([1] * 4)
     outcome = jt.attack(KEY, method, service(normal, 0.4), GREY, goal, mask=mask, start=GREY + 0.3)
     assert outcome.success.all() and np.median(outcome.distance) < 1.15 * exact
+
+
+def test_the_first_ray_in_linf_passes_through_the_start():
+    delta = np.random.default_rng(0).laplace(size=SHAPE).astype(np.float32) / 40
+    spread, radius = np.sqrt(np.mean(delta**2)), np.abs(delta).max()
+    at = geometry.ray(LINF, GREY[0], delta / spread, radius, 0.0, spread)
+    np.testing.assert_allclose(at(delta / spread), GREY[0] + delta, atol=1e-6)

@@ -59,8 +59,9 @@ class Frequencies(NamedTuple):
         planes = jnp.einsum("hi,ciw->chw", _cosines(rows), waves @ _cosines(columns).T)
         if channels != len(COLOURS):
             return jnp.moveaxis(planes, 0, -1).reshape(image.shape)
-        colours = np.float32(COLOURS)[:, None, None]
-        return sum(planes[c, ..., None] * colours[c] for c in range(channels)).reshape(image.shape)
+        colours = COLOURS.astype(np.float32)[:, None, None]
+        first, second, third = (planes[c, ..., None] * colours[c] for c in range(channels))
+        return (first + second + third).reshape(image.shape)
 
 
 class Components(NamedTuple):

@@ -43,7 +43,10 @@ CENTRE = 1.2
 
 # In L∞ the direction is multiplied by this, from the first query to the last, and clipped to ±1.
 FIRST_HARDNESS, LAST_HARDNESS = 1.0, 2.6
-# There a turn counts only this much in values that the probe left at their bound.
+# Its gain begins at that of the first success and grows by this factor a query, up to the last
+# number, so that the search sets out from a `start` without leaping over its class.
+GAIN_GROWTH, LARGEST_GAIN = 1.005, 10.0
+# In L∞ a turn counts only this much in values that the probe left at their bound.
 AT_BOUND = 0.3
 # In L1 and L0 the perturbation goes from dense to sparse between these shares of the budget, as
 # its gain rises to this.

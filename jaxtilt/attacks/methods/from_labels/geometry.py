@@ -21,9 +21,12 @@ from jaxtilt.norms.thresholds import bisect
 
 
 def ray(
-    norm: Norm, origin: Image, direction: Image, radius: Scalar, progress: Scalar
+    norm: Norm, origin: Image, direction: Image, radius: Scalar, progress: Scalar, most_gain: Scalar
 ) -> Callable[[Image], Image]:
-    """The image at `radius`, as a function of directions near this one."""
+    """The image at `radius`, as a function of directions near this one.
+
+    In L∞, the direction is multiplied by at most `most_gain` before it is clipped to the radius.
+    """
 
     def placed(delta: Image) -> Image:
         return jnp.clip(origin + delta, 0, 1)
@@ -32,8 +35,8 @@ def ray(
         return lambda near: placed(radius * near)
     if norm is LINF:
         first, last = constants.FIRST_HARDNESS, constants.LAST_HARDNESS
-        hardness = first + (last - first) * progress
-        return lambda near: placed(radius * jnp.clip(hardness * near, -1, 1))
+        gain = jnp.minimum(radius * (first + (last - first) * progress), most_gain)
+        return lambda near: placed(jnp.clip(gain * near, -radius, radius))
 
     # Shrink all values by a threshold and amplify the rest, to reach as far along the normal.
     span = constants.SPARSE_FROM - constants.DENSE_UNTIL

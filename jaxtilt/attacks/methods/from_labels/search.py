@@ -86,6 +86,7 @@ class _State(NamedTuple):
     trial: _Trial
     boundary: _Boundary
     bracket: Bracket
+    most_gain: Scalar
     age: Count
 
 
@@ -115,6 +116,7 @@ class _FromLabels:
             trial=_Trial(zeros, jnp.zeros(count, bool), one, jnp.bool_(False)),
             boundary=_Boundary(zeros, one, one, Sensitivities.unknown(count)),
             bracket=Bracket.below(1),
+            most_gain=one,
             age=jnp.int32(0),
         )
 
@@ -140,7 +142,9 @@ class _FromLabels:
         boundary = optax.tree.where(phase.opening, opened, tracked)
         boundary = boundary._replace(direction=unit(problem, boundary.direction))
         age = state.age + (met | ~phase.seeking)
-        return state._replace(boundary=boundary, bracket=bracket, age=age)
+        grown = jnp.minimum(constants.GAIN_GROWTH * state.most_gain, constants.LARGEST_GAIN)
+        most_gain = jnp.where(phase.seeking, rms(problem, delta), grown)
+        return state._replace(boundary=boundary, bracket=bracket, most_gain=most_gain, age=age)
 
     def _proposed(self, key: Key, problem: Problem, state: _State) -> _State:
         """The state with its next query."""
@@ -161,7 +165,9 @@ class _FromLabels:
         turned = boundary.direction + jnp.where(phase.opening, phase.comparing, length) * probe
         turned *= jnp.where(phase.comparing, 0.5**0.5, 1)
         shaped = jnp.where(phase.opening, 0, progress)
-        at = geometry.ray(self.norm, problem.image, boundary.direction, radius, shaped)
+        at = geometry.ray(
+            self.norm, problem.image, boundary.direction, radius, shaped, state.most_gain
+        )
         image = at(turned)
         if self.norm is LINF:
             # The answer says nothing of values that stayed at their bound.
