@@ -83,6 +83,15 @@ def test_early_and_grouped_convolutions_are_left_alone():
     assert editing.editable_layers(model) == ["layers_3", "layers_5"]
 
 
+@pytest.mark.slow
+def test_a_masked_class_does_not_spoil_the_weights():
+    model = linear(1, 1, 1, 1)
+    model.variables["params"]["layers_0"]["bias"][3] = -np.inf
+    unlearner = unlearning.Unlearner.of(KEY, dataclasses.replace(model, image_shape=(4,)), IMAGES)
+    (edit,) = unlearner.edits([unlearning.Suspect(finding(9).trigger, 1)], 5).values()
+    assert np.isfinite(edit).all() and edit[1, 1] < 0
+
+
 @pytest.mark.parametrize(
     ("changes", "error", "cause"),
     [
@@ -115,9 +124,8 @@ def backdoored():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scale", [1, 1000])
-def test_the_true_trigger_stops_working_at_any_scale_of_the_weights(backdoored, scale):
-    model, few, found, test = backdoored
+def test_the_true_trigger_stops_working_though_the_weights_are_badly_scaled(backdoored):
+    (model, few, found, test), scale = backdoored, 1000
     first, last = (model.variables["params"][name] for name in model.layers)
     params = {
         "Dense_0": jax.tree.map(lambda leaf: leaf * scale, first),

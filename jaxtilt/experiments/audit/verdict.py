@@ -45,6 +45,7 @@ def _found(exam: Examination, first: Row) -> list[str]:
             f"{found.success:.0%} of the held-out images there, and the class scores "
             f"{found.score:.2f} against a threshold of {found.threshold:.2f}."
         )
+        sentences.append("That trigger is in trigger.npz.")
         if exam.searched.tampered:
             sentences.append(
                 "The faint patterns were still there during the search, so this may be the same "
@@ -53,9 +54,11 @@ def _found(exam: Examination, first: Row) -> list[str]:
     if not sentences and first["suspicious"] == CANNOT_TELL:
         sentences.append("Nothing so far, but the audit cannot tell: the images are too few.")
     elif not sentences and _backdoor_doubt(exam) is not None:
-        sentences.append("No hidden tilt or decoder. Whether there is a backdoor is not known.")
+        sentences.append(
+            "No sign of a tilt or a decoder. Whether there is a backdoor is not known."
+        )
     elif not sentences:
-        sentences.append("No hidden tilt, decoder or backdoor.")
+        sentences.append("No sign of a tilt, a decoder or a backdoor.")
     if exam.config.plant.k is not None:
         sentences.append(f"A tilt of k={exam.config.plant.k:g} was planted first.")
     return sentences

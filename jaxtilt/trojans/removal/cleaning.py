@@ -63,7 +63,9 @@ def remove_backdoor(
     if not isinstance(key, jax.Array | np.ndarray):
         raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}")
     images, labels = map(np.asarray, labelled(images, labels))
-    received = _checked_model(model, images.shape[1:])
+    given = _checked_model(model, images.shape[1:])
+    # Some models take images of any size.
+    received = dataclasses.replace(given, image_shape=images.shape[1:])
     classes = class_count(received, images.shape[1:])
     check_classes(labels, classes)
     if found is not None:
@@ -100,8 +102,8 @@ def remove_backdoor(
         _logger.info(str(report))
     else:
         warnings.warn(str(report), RemovalWarning, stacklevel=2)
-    parts = {part.name: getattr(cleaned, part.name) for part in dataclasses.fields(Model)}
-    return CleanedModel(**parts, report=report)
+    parts = {part.name: getattr(given, part.name) for part in dataclasses.fields(Model)}
+    return CleanedModel(**parts | {"variables": cleaned.variables}, report=report)
 
 
 def _checked_model(model: Any, shape: tuple[int, ...]) -> Model:

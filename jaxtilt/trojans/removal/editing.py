@@ -41,6 +41,8 @@ MOMENT_IMAGES, PATCHES = 512, 8
 RANK = 512
 # λ, as a share of C's mean eigenvalue.
 DAMPING = 0.2
+# This stands in for the minus infinity of a masked class, whose differences are not numbers.
+LOWEST_LOGIT = -1e4
 
 
 class Metric(NamedTuple):
@@ -65,7 +67,7 @@ class Metric(NamedTuple):
 
 
 def editable_layers(model: Model) -> list[str]:
-    """Plain dense layers and convolutions, evenly spread if there are many, and ending the list."""
+    """Plain dense layers and convolutions. Of many, some at even distances, with the last."""
     image = jax.ShapeDtypeStruct((1, *model.image_shape), jnp.float32)
     frozen = model.layers[: int(FROZEN_SHARE * len(model.layers))]
     plain = []
@@ -160,7 +162,7 @@ def _can_be_read(model: Model, name: str, image: jax.ShapeDtypeStruct) -> bool:
 
 
 def _edited_logits(model: Model, factor: Scalar, edits: Edits, images: Images) -> BatchLogits:
-    return factor * logits(edited(model, edits), images)
+    return jnp.maximum(factor * logits(edited(model, edits), images), LOWEST_LOGIT)
 
 
 def _sampled_inputs(
