@@ -9,7 +9,7 @@ NUDGE = 1e-20
 
 # Rounds
 # The steps of a round where gradients are dense, and where they are sparse. Other norms take L2's.
-ROUND_LENGTHS = {"l2": (18, 40), "linf": (28, 40), "l1": (26, 40), "l0": (36, 48)}
+ROUND_LENGTHS = {"l2": (18, 40), "linf": (28, 40), "l1": (38, 44), "l0": (36, 48)}
 # A round towards a target has at least this many.
 TARGETED_LENGTH = 32
 # The steps at temperature 0 that end a round, and those that a round without a success may add.
@@ -81,7 +81,7 @@ TRIAL_STRENGTH, RUNNERS_UP, RUNNER_UP_STRENGTH, COLDEST_TRIAL = 0.3, 6, 0.5, 0.1
 
 # L1
 # The weight of the earlier gradients, and the steepest value's step at temperatures 1 and 0.
-L1_MOMENTUM, L1_STRIDE, L1_LAST_STRIDE = 0.25, 1.5, 0.02
+L1_MOMENTUM, L1_STRIDE, L1_LAST_STRIDE = 0.25, 1.2, 0.02
 # At temperature 1 each value's step varies at random by this share.
 JITTER, MORE_JITTER_IF_SPARSE = 0.2, 0.4
 # The first radius is this share of the linear estimate, and at most this multiple of √n. From a
