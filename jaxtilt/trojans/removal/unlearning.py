@@ -35,13 +35,13 @@ TRIGGERED = BATCH // 2
 WEAKEST, STRONG_SIZE, STRONGEST = 0.3, 0.1, (1.2, 3.0)
 # A trigger of this root mean square counts as much as a clean image. A smaller one counts more, up
 # to a limit, and a larger one less: it may be a true feature of the class.
-PAR_SIZE, WEIGHTS = 0.015, (0.3, 2.0)
+PAR_SIZE, WEIGHTS = 0.015, (0.15, 2.0)
 # A trigger is taught to lower its target's logit by this many times what it raised it, up to a
 # limit. The true one resembles the stand-ins only in part, and merely cancelling them would leave
 # it the rest of its effect.
 OVERSHOOT, MOST_OVERSHOOT = 1.2, 4.0
 # A step changes the outputs of all layers together by about this share of them.
-RATE = 0.004
+RATE = 0.003
 WARMUP_STEPS, MOMENTUM, SIZE_MOMENTUM = 5, 0.7, 0.9
 # Short trials show what the stand-ins so far leave of the backdoor.
 TRIALS, TRIAL_STEPS, STEPS = 2, 40, 240
@@ -124,7 +124,7 @@ class Unlearner:
         change = added - opacity * clean
         sizes = np.sqrt(np.square(change).reshape(BATCH, -1).mean(1)) + np.finfo(np.float32).eps
         strongest = (STRONG_SIZE / sizes).clip(*STRONGEST)
-        weights = force * np.sqrt(PAR_SIZE / sizes).clip(*WEIGHTS)
+        weights = force * (PAR_SIZE / sizes).clip(*WEIGHTS)
         strengths = is_triggered * np.exp(random.uniform(np.log(WEAKEST), np.log(strongest)))
         change *= per_image(strengths, clean.shape[1:])
         return _Lesson(
