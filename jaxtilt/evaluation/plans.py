@@ -108,7 +108,7 @@ def plan(
         if not trusted:
             yield Stage(NEAREST, nearest, standing().rows)
         elif norm != LINF.name:
-            # Only in L∞ is a projection onto the ball exact inside the pixel box.
+            # In L2 a projection is not exact inside the pixel box, and L1 has many local optima.
             yield Stage(NEAREST, nearest, standing().close(effort))
     if not has_square:
         # Noise defeats Square, but many small steps average it out.

@@ -15,7 +15,7 @@ from jaxtilt.attacks.steps.windows import Window, picture, window
 from jaxtilt.checks import integer, number, one_of
 from jaxtilt.core import noise
 from jaxtilt.core.shapes import Image, Key, Scalar
-from jaxtilt.norms import Norm, as_norm, normalize
+from jaxtilt.norms import ConvexNorm, as_convex_norm, normalize
 from jaxtilt.norms.l1 import L1
 from jaxtilt.norms.l2 import L2
 from jaxtilt.norms.linf import LINF
@@ -62,7 +62,7 @@ def square(
     >>> outcome.success.tolist()
     [True]
     """
-    method = _Square(number("area", area, 0, 1), as_norm(one_of("norm", norm, SQUARE_NORMS)))
+    method = _Square(number("area", area, 0, 1), as_convex_norm(one_of("norm", norm, SQUARE_NORMS)))
     return Attack.of(
         method, integer("steps", steps, 1), distance_setting("epsilon", epsilon, norm), norm
     )
@@ -77,7 +77,7 @@ class _State(NamedTuple):
 @struct.dataclass
 class _Square:
     area: Scalar
-    norm: Norm = struct.field(pytree_node=False)
+    norm: ConvexNorm = struct.field(pytree_node=False)
 
     def init(self, key: Key, problem: Problem) -> _State:
         x, region = _pictures(problem)

@@ -45,7 +45,8 @@ def window(
     else:
         pixels = region.reshape(shape).any(-1)
         occupied = pixels.any(1), pixels.any(0)
-        sides = _sides(*(jnp.maximum(line.sum(), 1) for line in occupied), area, odd)
+        height, width = (jnp.maximum(line.sum(), 1) for line in occupied)
+        sides = _sides(height, width, area, odd)
         row = _drawn(place[0], pixels.sum(1))
         centre = jnp.stack([row, _drawn(place[1], pixels[row])])
         first = jnp.stack([line.argmax() for line in occupied])
