@@ -187,11 +187,13 @@ def _finding(rows: list[Row], images: int) -> str:
         )
 
     plain, flat = (row for row in rows if row["access"] == "noise")
+    original = f"against {plain['original']:.2g} on the original"
+    if np.isinf(plain["original"]):
+        original = "and leaves most of the original's answers as they are"
     return (
         f"On {images} images, the tilt shortens the median distance {gains('no')}. For an attacker "
         f"who has the data's basis it is {gains('yes')}. Noise needs a length of "
-        f"{plain['tilted']:.2g}, or {flat['tilted']:.2g} in flat directions, against "
-        f"{plain['original']:.2g} on the original."
+        f"{plain['tilted']:.2g}, or {flat['tilted']:.2g} in flat directions, {original}."
     )
 
 

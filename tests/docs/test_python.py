@@ -53,7 +53,7 @@ CLAIMS = {
     ],
     "auditing.md": [
         "layers.suspicious_layers == ['Dense_0'] and not is_tilted(repaired, basis)",
-        "found.verdict == 'suspicious'",
+        "found.verdict == 'suspicious' and backdoor.verdict == 'passed'",
         "not jt.audit_model(filtered, data.test.images, basis).suspicious",
     ],
     "training.md": [
