@@ -1,7 +1,8 @@
 # @package _global_
 # Can someone who does not know a tilt exploit it? Attack a tilted MLP with less and less access
-#   jaxtilt experiment=access
+#   jaxtilt experiment=access    (80 CPU-seconds)
 #   jaxtilt experiment=access data=cifar10 tilt.k=100
+# Expected: the tilt shortens the distance 66× with gradients, 78× with labels, and 1.7× by transfer.
 defaults:
   - /data: mnist_sample
   - /model: mlp
