@@ -3,7 +3,7 @@
 #   jaxtilt experiment=audit checkpoint=net.onnx data=cifar10
 #   jaxtilt experiment=audit checkpoint=model.safetensors images=photos/
 #   jaxtilt experiment=audit classifier._target_=my_module.build data=npz data.path=mine.npz
-#   jaxtilt experiment=audit plant.k=100    (trains an MLP and tilts it; 12 s on two cores)
+#   jaxtilt experiment=audit plant.k=100    (trains an MLP and tilts it)
 # Expected of the last: Dense_0 is suspicious; repaired, it keeps every answer and is 18 times as hard to fool.
 defaults:
   - /data: mnist_sample

@@ -146,8 +146,7 @@ class Examination:
 
     def _search(self, version: Version) -> None:
         if not self.config.backdoors:
-            self.obstacle = "the search is off, as it is by default for a costly model; it runs "
-            self.obstacle += "with backdoors=true"
+            self.obstacle = "no search ran; backdoors=true runs it, even on a costly model"
             return
         images = backdoor_examples(self.dataset).images
         try:

@@ -18,14 +18,15 @@ from jaxtilt.classifiers.adapters import scaled
 from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.prediction import inverse_temperature, predict
 from jaxtilt.core.progress import progress
-from jaxtilt.core.shapes import Images, ImagesLike, Key, Scalar
+from jaxtilt.core.shapes import ImagesLike, Key, Scalar
 from jaxtilt.cpu.rewriting import rewritten_for_training
 from jaxtilt.trojans.removal import editing
 from jaxtilt.trojans.removal.editing import BATCH, Edits, Metric
-from jaxtilt.trojans.removal.examples import Examples, per_image
+from jaxtilt.trojans.removal.examples import Batch, Examples, per_image
 from jaxtilt.trojans.removal.patterns import patterns
 
-# All of these were tuned on the study's tuning half, and on CIFAR-10 CNNs with six backdoors.
+# All of these were tuned on the study's tuning half, on the three outside networks, and on
+# three more backdoors that were trained into those.
 # The logits are matched at this many times the temperature that gives a median confidence of 0.95.
 TEMPERATURE = 3.0
 CALIBRATION_IMAGES = 128
@@ -131,17 +132,17 @@ class Unlearner:
             clean=clean,
             shown=np.clip(clean + change, 0, 1),
             targets=np.array([suspect.target for suspect in chosen], np.int32),
-            weights=np.float32(np.where(is_triggered, weights, 1)),
+            weights=np.where(is_triggered, weights, 1).astype(np.float32),
         )
 
 
 class _Lesson(NamedTuple):
     """The student sees `shown`, and is to answer as the teacher does for `clean`."""
 
-    clean: Images
-    shown: Images
-    targets: Int[jax.Array, " batch"]
-    weights: Float[jax.Array, " batch"]
+    clean: Batch
+    shown: Batch
+    targets: Int[np.ndarray, " batch"]
+    weights: Float[np.ndarray, " batch"]
 
 
 @partial(programs.jit, runs="minutes")
