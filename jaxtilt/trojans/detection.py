@@ -50,7 +50,7 @@ def find_backdoor(
         classifier: any classifier with gradients.
         images: about 100 clean images of several classes, and at least 30. They need no labels.
         effort: multiplies the number of steps. At 1 the search takes 11,000 gradients and 8,000
-            further passes, and screening 1,000 classes as many again.
+            further passes. Screening takes 4,000 gradients for each quartering of the classes.
 
     Returns:
         A `Finding`, with `suspicious`, `target`, `score`, `trigger` and each class's evidence.

@@ -75,3 +75,18 @@ def test_compare_bases(imported, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(jt.data, "load", lambda name: dataset)
     imported("compare_bases").compare_tails("own")
     assert capsys.readouterr().out.splitlines()[-2].endswith("| 100% |")  # The whole space.
+
+
+@pytest.mark.usefixtures("tiny_data")
+def test_backdoor_study(imported, monkeypatch, tmp_path, capsys):
+    models, study = imported("backdoor_models"), imported("backdoor_study")
+    images, labels = jt.data.load("mnist").train
+    data = Dataset(
+        "generated", Split(images, labels), Split(images[:400], labels[:400]), ("a",) * 10
+    )
+    monkeypatch.setattr(models, "dataset", lambda name: data)
+    monkeypatch.setattr(models, "EXAMPLES", {"mnist": 4000})
+    monkeypatch.setattr(models, "CASES", [models.Case("tuning", "mnist", "mlp", "patch", 3, 0.2)])
+    monkeypatch.setattr(sys, "argv", ["backdoor_study", str(tmp_path), str(tmp_path / "out.json")])
+    study.main()
+    assert "\ntuning: 1 of 1 found with the right class" in capsys.readouterr().out
