@@ -16,7 +16,7 @@ from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.protocol import Attack, PerImage, Probe, Problem
 from jaxtilt.core import noise
 from jaxtilt.core.images import as_float
-from jaxtilt.core.shapes import Count, Flag, Image, Images, ImagesLike, Key, Logits, Scalar
+from jaxtilt.core.shapes import AnyArray, Flag, Image, Images, ImagesLike, Key, Logits, Scalar
 from jaxtilt.norms import normalize, project
 from jaxtilt.norms.vectors import unblocked
 from jaxtilt.pca.basis import Basis
@@ -55,14 +55,14 @@ def inversion(
         share: the triggers' size, as a share of their family's largest.
         steps, batch: the number of steps, and the images that each one tries.
     """
-    largest = np.float32([family.largest for family in FAMILIES])
+    largest = np.array([family.largest for family in FAMILIES], np.float32)
     method = _Inversion(
         images=images,
         basis=basis,
         allowances=allowances(basis),
         softness=np.float32(SOFTNESS * lead),
         family=PerImage(families, "families"),
-        size=PerImage(np.float32(share) * largest[families], "sizes"),
+        size=PerImage(share * largest[families], "sizes"),
         batch=batch,
     )
     return Attack.of(method, np.int32(steps), np.float32(GREY), "linf").replace(keeps_last=True)  # type: ignore[attr-defined]
@@ -79,10 +79,10 @@ class _Inversion:
 
     images: ImagesLike
     basis: Basis
-    allowances: Float[jax.Array, "families m"]
-    softness: Scalar
-    family: Count
-    size: Scalar
+    allowances: Float[AnyArray, "families m"]
+    softness: Float[AnyArray, ""]
+    family: Int[AnyArray, ""]
+    size: Float[AnyArray, ""]
     batch: int = struct.field(pytree_node=False)
 
     def init(self, key: Key, problem: Problem) -> _State:

@@ -41,7 +41,8 @@ class Searches(NamedTuple):
     @classmethod
     def fresh(cls, classes: np.ndarray, families: np.ndarray, shape: tuple[int, ...]) -> Self:
         """An empty trigger for each of these families and, within it, for each of these classes."""
-        families, classes = np.int32(np.meshgrid(families, classes, indexing="ij")).reshape(2, -1)
+        families, classes = np.array(np.meshgrid(families, classes, indexing="ij"), np.int32)
+        families, classes = families.ravel(), classes.ravel()
         return cls(classes, families, np.full((len(classes), *shape), GREY, np.float32))
 
 
