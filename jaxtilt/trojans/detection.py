@@ -43,7 +43,7 @@ def find_backdoor(
 
     Of more than ten classes, ten are searched after a brief screening of all. With two or three,
     the verdict is "cannot tell". A pass is no proof: a backdoor that warps images, or that sends
-    them to several classes, leaves no class standing out.
+    them to several classes, may leave no class standing out.
 
     Args:
         key: a JAX random key.
