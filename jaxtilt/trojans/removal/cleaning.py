@@ -25,6 +25,8 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.25, 1000
 ATTEMPTS = 3
 # The next attempt is so much stronger if the trigger still works, or gentler if accuracy suffered.
 FORCE_FACTOR = 2.0
+# The force for a model that passed the search. Its trigger is likely a true feature of the class.
+PRECAUTION = 0.2
 
 _logger = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ def remove_backdoor(
     held-out quarter of the images, and the search is repeated. If that shows a second backdoor, a
     trigger that still works or a loss of over 3 points, up to two more attempts are made.
 
-    A search can miss, so a model that passes still has its likeliest trigger unlearnt.
+    A search can miss, so a model that passes still has its likeliest trigger unlearnt, gently.
 
     Args:
         key: a JAX random key.
@@ -75,7 +77,8 @@ def remove_backdoor(
 
     unlearner = Unlearner.of(learn_key, received, images[used])
     found = found or find_backdoor(search_key, received, images[used])
-    suspects, force = unlearner.widened(Suspect(found.trigger, found.target)), 1.0
+    suspects = unlearner.widened(Suspect(found.trigger, found.target))
+    force = PRECAUTION if found.verdict == "passed" else 1.0
     attempts: list[tuple[Model, Removal]] = []
     while True:
         cleaned = unlearner.cleaned(suspects, force)

@@ -110,7 +110,7 @@ class Removal:
 
     def __str__(self) -> str:
         opening = {
-            "suspicious": "The backdoor was removed.",
+            "suspicious": "The backdoor was unlearnt, as far as a search can show.",
             "passed": "No backdoor was found. The likeliest trigger was unlearnt as a precaution, "
             "but one that the search missed may remain.",
             "cannot tell": "The search gave no verdict; the likeliest trigger was unlearnt.",
