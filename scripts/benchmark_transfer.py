@@ -22,8 +22,8 @@ import jax
 import numpy as np
 import outside_models
 import peers
+import torch
 from peer_contender import PeerContender
-from torch import nn
 from train_benchmark_models import Recipe, mlp, plain, trained
 
 import jaxtilt as jt
@@ -42,8 +42,10 @@ BASELINES = {
 }
 HUB = {"photos_resnet50": "microsoft/resnet-50", "photos_vit": "google/vit-base-patch16-224"}
 DENSE = {
-    "linear": lambda shape: nn.Sequential(nn.Flatten(), nn.Linear(int(np.prod(shape)), 10)),
-    "mlp": partial(mlp, nn.ReLU),
+    "linear": lambda shape: torch.nn.Sequential(
+        torch.nn.Flatten(), torch.nn.Linear(int(np.prod(shape)), 10)
+    ),
+    "mlp": partial(mlp, torch.nn.ReLU),
 }
 DENSE_STEPS, DENSE_RATE = 1000, 1e-3
 
