@@ -158,6 +158,7 @@ def _decompose(moments: _Moments, count: Scalar, unit: Scalar) -> tuple[Basis, C
     basis = Basis((moments.shift + offset) / unit, components, variances)
     # eigh errs by float32's epsilon times the largest variance, which swamps the smallest ones.
     # Their joint subspace is right, though, so diagonalise the covariance again within it.
+    # Float64 would not do, as TPUs have none.
     span = _flat_span(basis, constant, max(int(REFINED_SHARE * size), FINAL_WIDTH))
     return _refined(basis, constant, matmul(span.T, matmul(covariance, span))), constant
 

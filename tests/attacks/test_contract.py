@@ -82,15 +82,26 @@ CASES = {
 
 # Baselines that nothing else relies on, and variants that have quick tests elsewhere.
 SLOW = {"hop_skip_jump", "cgba", "rays", "mi_fgsm", "di_fgsm", "bsr"}
-SLOW |= {"minimum_l1", "multitargeted_l1", "square_l1"}
+SLOW |= {"minimum_l1", "multitargeted_l1", "square_l1", "apgd_l2", "fmn_linf"}
+SLOW |= {"carlini_wagner_linf", "carlini_wagner_literal", "multitargeted_l2"}
 # A bounded attack, a black-box one and a minimum-norm one.
 TYPICAL = ("pgd_linf", "square_l2", "minimum_l2")
-# For tests that compile programs of their own: the other attacks take their turn as slow tests.
-typical_first = pytest.mark.parametrize(
-    "case",
-    [pytest.param(name, marks=() if name in TYPICAL else pytest.mark.slow) for name in CASES],
-    indirect=True,
-)
+
+
+def taking_turns(names):
+    """For tests that compile programs of their own: all but the typical attacks are slow tests."""
+    cases = [
+        pytest.param(name, marks=() if name in TYPICAL else pytest.mark.slow) for name in names
+    ]
+    return pytest.mark.parametrize("case", cases, indirect=True)
+
+
+typical_first = taking_turns(CASES)
+# Batching and random draws are the same for an attack in every norm, so these are left out there.
+VARIANTS = {"fgsm", "bim", "pgd_l2", "apgd_l2", "square_linf", "square_l1", "fmn_linf", "mi_fgsm"}
+VARIANTS |= {"multitargeted_l2", "multitargeted_l1", "minimum_linf", "minimum_l1"}
+VARIANTS |= {"carlini_wagner_linf"}
+each_algorithm = taking_turns([name for name in CASES if name not in VARIANTS])
 
 KEY = jax.random.key(0)
 COUNT, SHAPE, CLASSES = 8, (4, 4, 3), 4
@@ -239,7 +250,7 @@ def test_a_result_does_not_depend_on_its_neighbours(method):
         np.testing.assert_array_equal(first[:3], second[:3])
 
 
-@typical_first
+@each_algorithm
 def test_a_result_does_not_depend_on_the_batch_size(method):
     whole, alone = run(method), run_traced(method, model(), IMAGES)
     np.testing.assert_array_equal(whole.success, alone.success)
@@ -284,7 +295,7 @@ def test_an_eight_bit_success_on_a_model_with_one_logit_survives_png(method):
         (SOFTMAX, "probabilities", Status.RETURNS_PROBABILITIES),
     ],
 )
-@typical_first
+@each_algorithm
 def test_an_unfit_model_is_named(method, quirk, words, status):
     with pytest.raises(ValueError, match=words):
         run(method, model(quirk))
@@ -293,7 +304,7 @@ def test_an_unfit_model_is_named(method, quirk, words, status):
 
 
 @pytest.mark.parametrize("value", [1.01, -0.01, np.nan])
-@typical_first
+@each_algorithm
 def test_pixels_outside_the_box_are_refused_or_flagged(method, value):
     images = IMAGES.copy()
     images[5, 0, 0, 0] = value
@@ -351,7 +362,7 @@ def test_failures_count_as_infinite(method):
     assert median(outcome.distance) == np.inf
 
 
-@typical_first
+@each_algorithm
 def test_a_randomised_model_is_drawn_afresh_and_luck_is_no_success(method):
     DRAWS.clear()
     classifier = model(bias=np.float32([1000, 0, 0, 0]))

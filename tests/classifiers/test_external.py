@@ -9,6 +9,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import jaxtilt as jt
+from jaxtilt.classifiers.external import images_sent
 from jaxtilt.classifiers.snapshots import snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore:The classifier's gradients")
@@ -52,12 +53,15 @@ class Service:
         return softmax(logits(images), 1)
 
 
+@pytest.mark.slow
 def test_scores_alone_give_the_distances_and_the_robust_accuracy():
     service = Service()
     model = jt.external(service, "probabilities")
+    before = images_sent()
     outcome = jt.evaluate(KEY, model, IMAGES, LABELS, effort=2)
     np.testing.assert_allclose(outcome.distance, EXACT, rtol=0.01, atol=1e-5)
     assert "finite differences" in outcome.notes[0]
+    assert outcome.queries.sum() == images_sent() - before
     bounded = jt.evaluate(KEY, model, IMAGES, LABELS, epsilon=EPSILON)
     np.testing.assert_array_equal(bounded.success, EXACT <= EPSILON)
     assert not service.faults

@@ -62,7 +62,9 @@ def test_settings_are_accepted(words, command, saved, capsys):
     if launcher := [word for word in words if word.startswith("hydra")]:
         command(*launcher, "--cfg", "hydra")  # Composes the launcher's settings; submits nothing.
         assert "submitit" in capsys.readouterr().out
-    assert checked([word for word in words if word not in launcher], command, capsys)
+    # Every job of a sweep is checked, and those of further seeds add nothing.
+    words = [word.replace("seed=0,1,2", "seed=0") for word in words if word not in launcher]
+    assert checked(words, command, capsys)
 
 
 @pytest.mark.slow

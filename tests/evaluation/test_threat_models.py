@@ -99,13 +99,6 @@ def test_a_bounded_search_stops_paying_at_its_first_success(kind):
 
 
 @slow
-def test_without_a_cap_the_count_is_still_the_services_own():
-    service = Service(lambda z: z)
-    outcome = jt.evaluate(KEY, jt.external(service), IMAGES, LABELS, "l2")
-    assert outcome.queries.sum() == service.count
-
-
-@slow
 def test_a_target_that_noise_never_reaches_is_approached_from_an_image_of_it():
     """Class 1 is a small ball around the last image."""
 

@@ -26,7 +26,7 @@ RUNS = {}
 TWINS = {"robust_mnist", "paper/mnist_adversarial_training", "paper/mnist_distillation"}
 TWINS |= {"paper/mnist_linear", "paper/mnist_pixel"}
 # The other runs take longer, or vary one of these, and are slow tests.
-QUICK = {"train", "train model=convnet", "tilt_mlp", "tilt_linear", "steganogram", "poisoning"}
+QUICK = {"train", "train model=convnet", "tilt_mlp", "tilt_linear", "steganogram"}
 QUICK |= {"audit plant.k=400", "evaluate", "attack_comparison"}
 
 
@@ -56,6 +56,14 @@ LINEAR = "model=linear model.hidden=null"
 CONVNET = f"data=npz {OWN}.npz model.channels=[8] model.repeats=1 model.kernel=3 model.padding=SAME"
 # Unoptimised convolutions are slow, so the deep models only learn a few tiny images by heart.
 DEEP = f"data=npz {OWN}.npz data.max_side=4 data.max_train=6 data.max_test=3 model.hidden=null"
+
+
+@runs("access")
+def queries_exploit_a_tilt_better_than_transfer(results):
+    rows = {(row["access"], row["basis"]): row for row in results["rows"]}
+    white, scores = rows["gradients", "no"], rows["100 scores", "yes"]
+    assert white["gain"] > 10 and scores["tilted"] < white["original"] / 5
+    assert float(rows["transfer", "no"]["tilted"]) > 5 * scores["tilted"]
 
 
 @runs(

@@ -31,11 +31,11 @@ def attacks(monkeypatch, tmp_path):
     """Cuts the images into two parts, and lists the ε of each evaluation. One may be Ctrl-C."""
     seen, stages = [], robustness.stages
 
-    def counted(*arguments):
+    def counted(*arguments, **options):
         seen.append(arguments[-1])
         if seen[0] == "stop at the fourth" and len(seen) == 5:
             raise KeyboardInterrupt
-        return stages(*arguments)
+        return stages(*arguments, **options)
 
     monkeypatch.setenv("JAXTILT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(robustness, "stages", counted)

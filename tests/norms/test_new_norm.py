@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxtilt as jt
 
@@ -30,6 +31,7 @@ class L4(jt.norms.ConvexNorm):
         return self.on_sphere(key, shape) / 2
 
 
+@pytest.mark.slow
 def test_evaluate_finds_the_exact_distances_in_a_norm_that_it_has_never_seen(monkeypatch):
     monkeypatch.setitem(jt.norms.NORMS, "l4", L4())
     random = np.random.default_rng(0)
