@@ -179,6 +179,14 @@ class Problem:
         scale = jnp.where(jnp.isfinite(scale) & (scale > 0) & (len(logits) > 2), scale, 1)
         return scale * jax.vmap(self.goal.surplus)(self.judged).min()
 
+    def check_scores(self) -> None:
+        """For an attack that steers by scores. On labels it would overstate robustness."""
+        if self.access < Access.SCORES:
+            raise TypeError(
+                "this attack needs scores, but the classifier gives only labels; use evaluate() "
+                "or from_labels()"
+            )
+
     def query(self, image: Image) -> Probe:
         """The logits at `image`, without a gradient."""
         return Probe((self.ask or self.model)(image))

@@ -100,6 +100,14 @@ def test_a_useless_cap_is_refused_before_any_query(cap, message):
     assert not service.seen
 
 
+@pytest.mark.parametrize("method", [jt.attacks.square(0.03), jt.attacks.from_scores()])
+def test_an_attack_on_scores_refuses_labels(method):
+    service = Service(lambda images: linear(images).argmax(1))
+    with pytest.raises(TypeError, match="gives only labels"):
+        jt.attack(KEY, method, jt.external(service, "labels", 3), IMAGES, jt.untargeted(LABELS))
+    assert not service.seen
+
+
 @pytest.mark.parametrize("targeted", [False, True])
 def test_a_masked_step_is_the_closed_form_inside_and_nothing_outside(targeted):
     mask, two = RNG.random(IMAGES.shape[:3]) < 0.5, lambda x: linear(x)[:, :2]

@@ -80,6 +80,7 @@ class _Square:
     norm: ConvexNorm = struct.field(pytree_node=False)
 
     def init(self, key: Key, problem: Problem) -> _State:
+        problem.check_scores()
         x, region = _pictures(problem)
         if self.norm is LINF:
             image = x + problem.epsilon * noise.signs(key, (1, *x.shape[1:]))

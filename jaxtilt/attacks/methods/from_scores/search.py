@@ -97,6 +97,7 @@ class _Search:
     norm: Norm = struct.field(pytree_node=False)
 
     def init(self, key: Key, problem: Problem) -> _State:
+        problem.check_scores()
         if self.basis is not None:
             self.basis.check_fits(problem.image[None])
         others = problem.goal.split(problem.logits)[1]
