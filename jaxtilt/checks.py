@@ -71,3 +71,9 @@ def _range(low: float, high: float, strict: bool) -> str:
     if high == math.inf:
         return f"{'above' if strict else 'at least'} {low}"
     return f"{'strictly ' if strict else ''}between {low} and {high}"
+
+
+def check_key(key: object) -> None:
+    """Refuse a seed, or anything else that is no random key."""
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}")

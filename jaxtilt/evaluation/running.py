@@ -176,9 +176,8 @@ class Evaluation:
         if stage.method.norm != self.norm:
             distance = np.asarray(norms.distance(found.images, self.images[rows], self.norm))
             found = replace(found, distance=np.where(found.success, distance, np.inf))
-        limit = (
-            self.epsilon if self.epsilon is None or not self.epsilon.ndim else self.epsilon[rows]
-        )
+        epsilon = self.epsilon
+        limit = None if epsilon is None else np.broadcast_to(epsilon, len(self.images))[rows]
         bounded = stage.method.epsilon is not None
         self.total.put(rows, _merged(self.total.take(rows), found, limit, bounded))
 

@@ -27,7 +27,7 @@ from jaxtilt.classifiers.normalisation import InputWarning, input_advice
 from jaxtilt.classifiers.outputs import ProbabilitiesError, are_finite, check_finite
 from jaxtilt.classifiers.prediction import predict
 from jaxtilt.classifiers.snapshots import Snapshot, is_random, snapshot
-from jaxtilt.core.images import Array, checked
+from jaxtilt.core.images import Array, as_float, checked, to_uint8
 from jaxtilt.core.shapes import ImagesLike, Key, LabelsLike
 from jaxtilt.cpu.once import jit_once
 from jaxtilt.evaluation import saturation
@@ -260,8 +260,7 @@ def _distances(built: np.ndarray, clean: np.ndarray, norm: str, eight_bit: bool)
     """Between 8-bit images they are counted in whole levels, so that 8/255 comes out as 8/255."""
     if not eight_bit:
         return np.asarray(distance(built, clean, norm))
-    levels = np.abs(built * 255 - (clean if clean.dtype == np.uint8 else clean * 255))
-    levels = levels.round().astype(np.uint8)
+    levels = to_uint8(np.abs(built - as_float(clean)))
     return np.asarray(distance(levels, np.zeros_like(levels), norm))
 
 

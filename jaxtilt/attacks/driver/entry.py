@@ -16,7 +16,7 @@ from jaxtilt.attacks.driver.queries import Counts, Ledger
 from jaxtilt.attacks.goals import Goal
 from jaxtilt.attacks.outcome import Outcome, Status
 from jaxtilt.attacks.protocol import Attack, PerImage
-from jaxtilt.checks import static_integer, traced, tracing
+from jaxtilt.checks import check_key, static_integer, traced, tracing
 from jaxtilt.classifiers import prediction, programs
 from jaxtilt.classifiers.access import Access
 from jaxtilt.classifiers.adapters import Classifier
@@ -218,8 +218,7 @@ def traced_setting(
     key: Key, classifier: Classifier, images: ImagesLike, goal: Goal, judge: Classifier | None
 ) -> Setting:
     """The first half of `prepare`, which is all that compiling needs."""
-    if not isinstance(key, jax.Array | np.ndarray):
-        raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}")
+    check_key(key)
     if not isinstance(goal, Goal):
         raise TypeError("goal must come from untargeted(labels), targeted(classes) or max_loss()")
     if goal.classes.shape != (len(images),):

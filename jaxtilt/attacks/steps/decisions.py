@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from jaxtilt.attacks.protocol import Probe, Problem
 from jaxtilt.attacks.steps import regions
+from jaxtilt.attacks.steps.margins import TINY
 from jaxtilt.attacks.steps.windows import picture
 from jaxtilt.core import noise
 from jaxtilt.core.shapes import Flag, Image, Key, Scalar
@@ -74,7 +75,7 @@ def first_guess(key: Key, problem: Problem) -> Image:
 
 def rms(problem: Problem, values: Image) -> Scalar:
     """The root mean square inside the mask, kept above zero so that it can be divided by."""
-    return jnp.sqrt(regions.mean(problem.mask, values**2) + 1e-30)
+    return jnp.sqrt(regions.mean(problem.mask, values**2) + TINY)
 
 
 def unit(problem: Problem, direction: Image) -> Image:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtilt.checks import tracing
+from jaxtilt.checks import check_key, tracing
 from jaxtilt.classifiers.adapters import as_model
 from jaxtilt.classifiers.model import Model
 from jaxtilt.classifiers.snapshots import class_count
@@ -62,8 +62,7 @@ def remove_backdoor(
     """
     if tracing():
         raise TypeError("remove_backdoor decides on the host; call it outside jit, vmap and grad")
-    if not isinstance(key, jax.Array | np.ndarray):
-        raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}")
+    check_key(key)
     images, labels = map(np.asarray, labelled(images, labels))
     given = _checked_model(model, images.shape[1:])
     # Some models take images of any size.

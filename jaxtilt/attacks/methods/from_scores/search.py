@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from jaxtilt.attacks.methods.from_scores.probes import Survey, direction, direction_count
 from jaxtilt.attacks.protocol import Attack, Probe, Problem
 from jaxtilt.attacks.steps.bands import components
+from jaxtilt.attacks.steps.margins import TINY
 from jaxtilt.checks import integer
 from jaxtilt.core.shapes import Count, Flag, Image, Key, Logits, Scalar
 from jaxtilt.norms import Norm, as_norm, normalize
@@ -32,7 +33,6 @@ CHECKS, CHECK_LENGTH, MOST_MISFIT = 16, 0.6, 0.25
 GROWTH = 1.4
 # A point this far along a direction projects to the best move of a given length.
 FAR = 100.0
-TINY = 1e-30
 
 
 def from_scores(norm: str = "l2", queries: int = 5000, *, basis: Basis | None = None) -> Attack:
@@ -151,7 +151,7 @@ class _Search:
     def _aim(self, problem: Problem, state: _State) -> tuple[Image, Scalar]:
         """The slope of the score that is nearest to zero, and how far off that is."""
         free = jax.vmap(unblocked, (0, None))(state.slopes, problem.image)
-        gaps = jnp.maximum(-_scores(problem, state.rivals, problem.logits), TINY)
+        gaps = _gaps(problem, state.rivals)
         steepness = jnp.sqrt(jnp.sum(free.reshape(len(gaps), -1) ** 2, 1))
         nearest = jnp.argmax(steepness / gaps)
         unit = normalize(free[nearest])
@@ -172,6 +172,11 @@ def _scores(problem: Problem, rivals: jax.Array, logits: Logits) -> Float[jax.Ar
     return jnp.maximum(scores, -1 / TINY)
 
 
+def _gaps(problem: Problem, rivals: jax.Array) -> Float[jax.Array, " scores"]:
+    """What each of the `_scores` lacks on the clean image."""
+    return jnp.maximum(-_scores(problem, rivals, problem.logits), TINY)
+
+
 def _learn(problem: Problem, state: _State, scores: jax.Array, probed: Flag, check: Flag) -> _State:
     """Correct the slopes along the move from the base, as in Kaczmarz's method."""
     move, changes = state.image - state.base, scores - state.levels
@@ -180,7 +185,7 @@ def _learn(problem: Problem, state: _State, scores: jax.Array, probed: Flag, che
     slopes = state.slopes + jnp.tensordot(corrections, move, 0)
     faint = jnp.abs(changes[0]) < SIGNAL * -problem.goal.surplus(problem.logits)
     factor = jnp.where(probed & ~check, jnp.where(faint, ADAPTATION, 1 / ADAPTATION), 1)
-    gaps = jnp.maximum(-_scores(problem, state.rivals, problem.logits), TINY)
+    gaps = _gaps(problem, state.rivals)
     energy = jnp.sum((changes * gaps.min() / gaps) ** 2) / (jnp.sum(move**2) + TINY)
     return state._replace(
         slopes=slopes,
